@@ -1,0 +1,1 @@
+"""Fitting, using and storing a model."""

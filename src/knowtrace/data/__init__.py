@@ -1,0 +1,1 @@
+"""Logs of answers: reading, splitting, simulating, encoding and batching them."""

@@ -1,0 +1,206 @@
+"""A log of answers as flat arrays, grouped by learner and ordered in time."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from knowtrace.data.times import Time, to_seconds
+from knowtrace.errors import InputError
+
+Ints = NDArray[np.signedinteger[Any]]
+Floats = NDArray[np.floating[Any]]
+Mask = NDArray[np.bool_]
+
+NONE = -1  # no question, no concept, no bundle or no answer
+
+
+def spans(starts: Ints, lengths: Ints) -> Ints:
+    """The ranges `start : start + length`, joined end to end."""
+    shift = starts - (np.cumsum(lengths) - lengths)
+    return np.repeat(shift, lengths) + np.arange(lengths.sum())
+
+
+def offsets_of(lengths: Ints) -> Ints:
+    """Where each of several joined runs starts, and where the last one ends."""
+    return np.concatenate([[0], np.cumsum(lengths)])
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Log:
+    """Events of many learners. Learner `i` owns events `offsets[i] : offsets[i + 1]`, at least one.
+
+    Questions and concepts are positions in the name tables, which a part of a log shares with the whole.
+    """
+
+    learner_names: pl.Series
+    offsets: Ints
+    question_names: pl.Series
+    question: Ints  # [events]
+    concept_names: pl.Series
+    concept_sets: Ints  # [distinct sets, widest set (at least 1)], padded on the right with NONE
+    concept_set: Ints  # [events], a row of concept_sets
+    correct: Ints  # [events]: 1, 0 or NONE
+    time: Floats | None = None  # [events], float64 seconds since 1970 UTC
+    clock_has_seconds: bool = False  # if so, events with tied times are a bundle
+    bundle: Ints | None = None  # [events]; a learner's events with one value are a bundle
+    fold: Ints | None = None  # [learners]
+    before: Mapping[str, pl.Series] = field(default_factory=dict)  # extras known before the answer
+    after: Mapping[str, pl.Series] = field(default_factory=dict)  # extras known only after it
+    reading: Mapping[str, Any] = field(default_factory=dict)  # the options given to `read_log`, as JSON
+    columns: Mapping[str, str] = field(default_factory=dict)  # role -> the column that filled it
+    notes: tuple[str, ...] = ()  # what reading merged, skipped or assumed
+
+    def __len__(self) -> int:
+        return len(self.correct)
+
+    def __repr__(self) -> str:
+        return f"Log({len(self):,} events, {self.learner_count:,} learners)"
+
+    @property
+    def learner_count(self) -> int:
+        return len(self.offsets) - 1
+
+    @property
+    def lengths(self) -> Ints:
+        """Each learner's number of events."""
+        return np.diff(self.offsets)
+
+    @property
+    def answered(self) -> Mask:
+        return self.correct >= 0
+
+    @property
+    def has_questions(self) -> bool:
+        return bool((self.question != NONE).any())
+
+    @property
+    def has_concepts(self) -> bool:
+        return bool((self.concept_sets[:, 0] != NONE)[self.concept_set].any())
+
+    def learner_of_event(self) -> Ints:
+        return np.repeat(np.arange(self.learner_count), self.lengths)
+
+    def history_lengths(self) -> Ints:
+        """For each event, how many answers its learner gave before it."""
+        answers = offsets_of(self.answered.astype(np.int64))
+        return answers[:-1] - np.repeat(answers[self.offsets[:-1]], self.lengths)
+
+    def visible_lengths(self) -> Ints:
+        """For each event, how many of its learner's answers it may see: those before its bundle began."""
+        visible = self.history_lengths()
+        for key in (self.bundle, self.time if self.clock_has_seconds else None):
+            if key is not None:
+                table = pl.DataFrame({"learner": self.learner_of_event(), "key": key, "seen": visible})
+                opening = table.select(pl.col("seen").min().over("learner", "key")).to_series().to_numpy()
+                visible = np.where(key == NONE, visible, opening) if key is self.bundle else opening
+        return visible
+
+    def first_tries(self) -> Mask:
+        """Events whose learner has not answered that question before. Without a question id, all."""
+        table = pl.DataFrame({"learner": self.learner_of_event(), "q": self.question, "a": self.answered})
+        earlier = (pl.col("a").cum_sum() - pl.col("a")).over("learner", "q")
+        return table.select((earlier == 0) | (pl.col("q") == NONE)).to_series().to_numpy()
+
+    def keep_events(self, keep: Mask) -> Log:
+        """The chosen events. Learners left with none are dropped."""
+        lengths = np.diff(offsets_of(keep.astype(np.int64))[self.offsets])
+        present = lengths > 0
+        return replace(
+            self,
+            learner_names=self.learner_names.filter(present),
+            offsets=offsets_of(lengths[present]),
+            question=self.question[keep],
+            concept_set=self.concept_set[keep],
+            correct=self.correct[keep],
+            time=None if self.time is None else self.time[keep],
+            bundle=None if self.bundle is None else self.bundle[keep],
+            fold=None if self.fold is None else self.fold[present],
+            before={name: values.filter(keep) for name, values in self.before.items()},
+            after={name: values.filter(keep) for name, values in self.after.items()},
+        )
+
+    def keep_learners(self, keep: Mask) -> Log:
+        return self.keep_events(np.repeat(keep, self.lengths))
+
+    def among_last(self, count: int) -> Mask:
+        """Marks each learner's last `count` events."""
+        if count < 1:
+            raise InputError(f"--last must be at least 1, not {count}.")
+        return np.repeat(self.offsets[1:], self.lengths) - np.arange(len(self)) <= count
+
+    def last(self, count: int) -> Log:
+        """Each learner's last `count` events."""
+        return self.keep_events(self.among_last(count))
+
+    def shuffled_ranks(self, seed: int) -> Ints:
+        """Each learner's place in a seeded shuffle, which the order of the file's rows does not affect."""
+        by_name = self.learner_names.rank("ordinal").to_numpy() - 1
+        return np.random.default_rng(seed).permutation(self.learner_count)[by_name]
+
+    def split(self, test: float = 0.2, seed: int = 0) -> tuple[Log, Log]:
+        """Training and test logs that share no learner; `test` is the share of learners held out."""
+        if not 0 < test < 1:
+            raise InputError(f"The share of learners to hold out must lie between 0 and 1, not {test}.")
+        if self.learner_count < 2:
+            raise InputError("The log has one learner, and a split by learner needs at least two.")
+        count = min(max(round(test * self.learner_count), 1), self.learner_count - 1)
+        held = self.shuffled_ranks(seed) < count
+        return self.keep_learners(~held), self.keep_learners(held)
+
+    def split_fold(self, fold: int) -> tuple[Log, Log]:
+        """The learners outside a fold of the log's `fold` column, and those inside it."""
+        if self.fold is None:
+            raise InputError("The log has no fold column. Add one, or hold out a share with --test.")
+        held = self.fold == fold
+        if not held.any() or held.all():
+            found = ", ".join(map(str, np.unique(self.fold)[:20]))
+            raise InputError(f"Fold {fold} must hold some learners but not all; the log's folds are {found}.")
+        return self.keep_learners(~held), self.keep_learners(held)
+
+    def split_time(self, at: Time) -> tuple[Log, Log]:
+        """The events before a time, and those from it on."""
+        future = self.since(at)
+        if not future.any() or future.all():
+            raise InputError(f"The log has no events {'before' if future.any() else 'from'} {at}.")
+        return self.keep_events(~future), self.keep_events(future)
+
+    def since(self, at: Time) -> Mask:
+        """Marks the events at or after a time."""
+        if self.time is None:
+            raise InputError("The log has no times. Name its time column with --time-column.")
+        return self.time >= to_seconds(at)
+
+    def to_frame(self) -> pl.DataFrame:
+        """One row per event, with a list of names under `concepts`. `read_log` reads it back."""
+        learner = self.learner_of_event()
+        members = self.concept_sets != NONE
+        sets = (
+            pl.DataFrame(
+                {"set": np.nonzero(members)[0], "name": self.concept_names.gather(self.concept_sets[members])}
+            )
+            .group_by("set", maintain_order=True)
+            .agg("name")
+        )
+        every_set = pl.DataFrame({"set": np.arange(len(members))}).join(
+            sets, on="set", how="left", maintain_order="left"
+        )
+        columns = {
+            "learner": self.learner_names.gather(learner),
+            "question": self.question_names.gather(pl.Series(self.question).replace(NONE, None)),
+            "concepts": every_set["name"].fill_null([]).gather(self.concept_set),
+            "correct": pl.Series(self.correct).replace(NONE, None),
+        }
+        if self.time is not None:
+            micros = pl.Series(np.round(self.time * 1e6).astype(np.int64))
+            columns["time"] = micros.cast(pl.Datetime("us", "UTC"))
+        if self.bundle is not None:
+            columns["bundle"] = pl.Series(self.bundle).replace(NONE, None)
+        if self.fold is not None:
+            columns["fold"] = pl.Series(self.fold[learner])
+        return pl.DataFrame({**columns, **self.before, **self.after})

@@ -1,0 +1,1 @@
+"""Following one learner, answer by answer."""
