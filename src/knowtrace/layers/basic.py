@@ -1,0 +1,33 @@
+"""The everyday layers, on fast kernels."""
+
+from __future__ import annotations
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from knowtrace.kernels.dense import linear
+
+
+class Linear(nn.Linear):
+    """`nn.Linear`, with the same parameters and initial law."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return linear(input, self.weight, self.bias)
+
+
+class Dropout(nn.Dropout):
+    """`nn.Dropout`. It follows PyTorch's seed, whatever the number of threads."""
+
+
+class Embedding(nn.Module):
+    """A table of vectors, which start at N(0, 1)."""
+
+    def __init__(self, rows: int, width: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(torch.randn(rows, width))
+
+    def forward(self, ids: Tensor, weights: Tensor | None = None) -> Tensor:
+        """The rows for ids [...], or with weights [..., K] beside ids [..., K] their weighted sum."""
+        rows = F.embedding(ids, self.weight)
+        return rows if weights is None else (rows * weights.detach()[..., None]).sum(-2)
