@@ -1,0 +1,171 @@
+"""From a plain table, whose columns are named after their roles, to a Log."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import polars as pl
+from numpy.typing import NDArray
+
+from knowtrace.data.log import NONE, Ints, Log
+from knowtrace.data.reading import cells
+from knowtrace.data.reading.bank import Bank
+from knowtrace.data.reading.clock import coarseness, times_of
+from knowtrace.data.reading.concepts import Concepts, concepts_of
+from knowtrace.data.reading.events import continues_event, first_with_same_id, ordered
+from knowtrace.data.reading.options import ReadOptions
+from knowtrace.data.reading.table import Table, counted
+
+ONE_ROW_PER_CONCEPT = "The file has one row per concept"
+
+
+def extra_column(name: str) -> str:
+    return f"extra {name}"
+
+
+@dataclass
+class Events:
+    rows: Ints  # each event's first row in the table
+    values: dict[str, NDArray[Any]]  # by role
+    concepts: Concepts
+
+    def take(self, chosen: Ints) -> "Events":
+        values = {role: column.take(chosen) for role, column in self.values.items()}
+        return Events(self.rows.take(chosen), values, self.concepts.take(chosen))
+
+    def merged(self, first: Ints) -> "Events":
+        """Each event joins the one at `first`, and brings its concepts."""
+        kept = first == np.arange(len(first))
+        events = self.take(np.flatnonzero(kept))
+        place = (np.cumsum(kept) - 1)[first]
+        grown = np.bincount(place) > 1
+        parts = np.flatnonzero(grown[place])
+        united = self.concepts.take(parts).united((np.cumsum(grown) - 1)[place[parts]], int(grown.sum()))
+        events.concepts = events.concepts.replaced(grown, united)
+        return events
+
+
+def assemble(table: Table, options: ReadOptions, bank: Bank | None) -> Log:
+    learner, question, concepts = identities(table, options, bank)
+    values: dict[str, NDArray[Any]] = {"learner": learner.codes, "question": question.codes}
+    values["correct"] = cells.answers(table, options.pass_mark)
+    if table.has("time") and (time := times_of(table, options, values["correct"])) is not None:
+        values["time"] = time
+    values |= {role: cells.ids(table, role).codes for role in ("event_id", "bundle") if table.has(role)}
+    keys = [values["time"]] if "time" in values else []
+    if table.has("order"):
+        keys.append(cells.required_numbers(table, "order").to_numpy())
+    if not keys:
+        table.notes.append(
+            "There is no time or order column, so each learner's rows are taken in file order."
+        )
+    events = Events(np.arange(table.frame.height), values, concepts).take(ordered(learner.codes, keys))
+    events = merge_neighbours(table, merge_by_id(table, events))
+
+    values, concepts = events.values, events.concepts.canonical()
+    coarse = coarseness(values["time"], values["learner"]) if "time" in values else None
+    if coarse:
+        table.notes.append(f"{coarse}, so answers with tied times are not a bundle.")
+    if unanswered := np.count_nonzero(values["correct"] == NONE):
+        table.notes.append(
+            f"{counted(int(unanswered), 'event')} without an answer: predicted, never learned from."
+        )
+
+    def extras(names: list[str]) -> dict[str, pl.Series]:
+        return {
+            name: cells.extra(table, extra_column(name)).gather(events.rows).alias(name) for name in names
+        }
+
+    return Log(
+        learner_names=learner.values,
+        offsets=np.searchsorted(values["learner"], np.arange(len(learner.values) + 1, dtype=np.int32)),
+        question_names=question.values,
+        question=values["question"],
+        concept_names=concepts.names,
+        concept_sets=concepts.sets,
+        concept_set=concepts.codes,
+        correct=values["correct"],
+        time=values.get("time"),
+        clock_has_seconds="time" in values and not coarse,
+        bundle=numbered_by_appearance(values["bundle"]) if "bundle" in values else None,
+        fold=folds(table, learner) if table.has("fold") else None,
+        before=extras(options.before),
+        after=extras(options.after),
+    )
+
+
+def identities(
+    table: Table, options: ReadOptions, bank: Bank | None
+) -> tuple[cells.Coded, cells.Coded, Concepts]:
+    """Who answered what. Rows that do not say are skipped."""
+    if table.frame.is_empty():
+        raise table.error(" ".join(["the log is empty: it has no rows of answers.", *table.notes]))
+    notes = len(table.notes)
+    learner, question = cells.ids(table, "learner"), cells.ids(table, "question")
+    concepts = concepts_of(table, "concept", options.concept_separator)
+    if bank:
+        concepts = bank.concepts_for(table, question, concepts)
+    nameless = learner.codes == NONE
+    aimless = question.codes == NONE
+    if aimless.any():
+        aimless &= (concepts.sets[:, 0] == NONE)[concepts.codes]
+    if not nameless.any() and not aimless.any():
+        return learner, question, concepts
+    del table.notes[notes:]
+    table.skip(nameless, "without a learner")
+    table.skip(aimless[~nameless], "with neither a question nor a concept")
+    return identities(table, options, bank)
+
+
+def merge_by_id(table: Table, events: Events) -> Events:
+    if "event_id" not in events.values:
+        return events
+    first = first_with_same_id(events.values["learner"], events.values.pop("event_id"))
+    repeats = int(np.count_nonzero(first != np.arange(len(first))))
+    if not repeats:
+        return events
+    for role, noun in (("question", "question"), ("correct", "answer")):
+        differs = np.flatnonzero(events.values[role] != events.values[role][first])
+        if len(differs):
+            other = table.place(int(events.rows[first[differs[0]]]))
+            raise table.error(
+                f"it has the same event id as {other}, but another {noun}. If the column marks answers that "
+                "were submitted together, name it with --bundle-column; and give --event-id-column none.",
+                events.rows[differs[0]],
+            )
+    table.notes.append(f"Merged {counted(repeats, 'row')} into an earlier row with the same event id.")
+    return events.merged(first)
+
+
+def merge_neighbours(table: Table, events: Events) -> Events:
+    alike = [values for role, values in events.values.items() if role != "question"]
+    continues = continues_event(events.values["question"], alike, events.concepts)
+    if not continues.any():
+        return events
+    table.notes.append(
+        f"{ONE_ROW_PER_CONCEPT}: merged {counted(int(continues.sum()), 'row')} into the answer before, "
+        "which they repeat under another concept."
+    )
+    return events.merged(np.maximum.accumulate(np.where(continues, 0, np.arange(len(continues)))))
+
+
+def numbered_by_appearance(codes: Ints) -> Ints | None:
+    """Numbers that do not depend on what the bundles were called."""
+    if (codes == NONE).all():
+        return None
+    first = np.full(codes.max() + 2, len(codes))
+    np.minimum.at(first, codes, np.arange(len(codes)))
+    return np.append(first[:-1].argsort().argsort(), NONE).astype(np.int32)[codes]
+
+
+def folds(table: Table, learner: cells.Coded) -> Ints:
+    per_row = cells.required_numbers(table, "fold").to_numpy()
+    per_learner = np.zeros(len(learner.values), np.int64)
+    per_learner[learner.codes[::-1]] = per_row[::-1].clip(-(2**31), 2**31)
+    differs = per_learner[learner.codes] != per_row
+    if differs.any():
+        raise table.error(
+            "a learner's fold must be one whole number on all their rows. Fix it, or give --fold-column none.",
+            int(differs.argmax()),
+        )
+    return per_learner

@@ -1,0 +1,85 @@
+"""Each question's concepts, from a table of its own or a Q-matrix."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from knowtrace.data.log import NONE
+from knowtrace.data.reading.cells import Coded, ids, is_blank, scores
+from knowtrace.data.reading.columns import recognise
+from knowtrace.data.reading.concepts import Concepts, concepts_of
+from knowtrace.data.reading.options import ReadOptions
+from knowtrace.data.reading.table import Table, counted, listed, quoted
+
+
+@dataclass(frozen=True)
+class Bank:
+    table: Table
+    questions: pl.Series
+    concepts: Concepts  # one row per question
+
+    @classmethod
+    def of(cls, table: Table, options: ReadOptions) -> Bank:
+        if table.frame.is_empty():
+            raise table.error("the file given as --questions has no rows.")
+        id_column = question_column(table, options)
+        question = ids(table, id_column)
+        separator = options.concept_separator or (";" if table.has("tags", "explanation_id") else None)
+        concept_column = table.find(options.concept or "") or recognise(table, "concept", {id_column})
+        concepts = (
+            concepts_of(table, concept_column, separator) if concept_column else matrix(table, id_column)
+        )
+        named = np.flatnonzero(question.codes != NONE)
+        united = concepts.take(named).united(question.codes[named], len(question.values))
+        table.skip(question.codes == NONE, "without a question")
+        return cls(table, question.values, united)
+
+    def concepts_for(self, log: Table, question: Coded, own: Concepts) -> Concepts:
+        """The bank's concepts for the questions that it lists with any, and the log's own for the rest."""
+        tagged = np.flatnonzero(self.concepts.sets[self.concepts.codes, 0] != NONE)
+        places = question.values.replace_strict(
+            self.questions.gather(tagged), pl.Series(tagged), default=NONE, return_dtype=pl.Int64
+        ).to_numpy()
+        absent = question.values.filter(places == NONE)
+        if len(absent) == len(places):
+            raise self.table.error(
+                f"--questions gives concepts to none of the log's questions. It lists {listed(self.questions, 3)}, "
+                f"and the log has {listed(question.values, 3) or 'no question ids'}."
+            )
+        log.notes += [f"In the file of questions: {note}" for note in self.table.notes]
+        if len(absent):
+            log.notes.append(
+                f"--questions gives no concepts for {counted(len(absent), 'question')}: {listed(absent, 3)}."
+            )
+        per_row = question.spread(places)
+        return own.replaced(per_row != NONE, self.concepts.take(per_row[per_row != NONE]))
+
+
+def question_column(table: Table, options: ReadOptions) -> str:
+    named = table.find(options.question or "") or recognise(table, "question") or table.find("id")
+    return named or table.columns[0]
+
+
+def matrix(table: Table, id_column: str) -> Concepts:
+    """A Q-matrix: one column per concept, with 1 where the question needs it."""
+    names = sorted(name for name in table.columns if name != id_column and table.headers.get(name))
+    if not names:
+        raise table.error("--questions needs a column of questions and a column of concepts.")
+    rows = []
+    for name in names:
+        cells = table.frame[name]
+        marks = scores(cells.cast(pl.String).str.replace(r"(?i)^\s*x\s*$", "1"))
+        unknown = ~marks.is_in([0.0, 1.0]).fill_null(False) & ~is_blank(cells)
+        if unknown.any():
+            row = unknown.arg_true()[0]
+            raise table.error(
+                f"--questions needs a column named 'concepts', or else a Q-matrix of 0 and 1, "
+                f"but column {quoted(name)} holds {quoted(cells[row])}.",
+                row,
+            )
+        rows.append((marks == 1).arg_true().to_numpy())
+    members = np.repeat(np.arange(len(names)), list(map(len, rows)))
+    return Concepts.of_pairs(pl.Series(names), np.concatenate(rows), members, table.frame.height)

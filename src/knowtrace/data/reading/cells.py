@@ -1,0 +1,150 @@
+"""Cells as ids, numbers and answers. Each distinct value is cleaned once, however many rows hold it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from knowtrace.data.log import NONE, Ints
+from knowtrace.data.reading.limits import FIELD_LENGTH
+from knowtrace.data.reading.table import Table, counted, quoted
+from knowtrace.data.writing import unguard_formulas
+
+NO_VALUE = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "."]  # never applied to ids
+RIGHT = ["true", "t", "correct", "right", "yes", "y", "pass", "passed", "wahr", "vrai", "verdadero", "✓", "✔"]
+WRONG = ["false", "f", "incorrect", "wrong", "no", "n", "fail", "failed", "falsch", "faux", "falso", "✗", "✘"]
+SCORES = dict.fromkeys(RIGHT, 1.0) | dict.fromkeys(WRONG, 0.0)
+
+
+@dataclass(frozen=True)
+class Coded:
+    """A column as its distinct values, and each row's place among them (NONE for an empty cell)."""
+
+    codes: Ints
+    values: pl.Series
+
+    def spread(self, per_value: Ints, empty: int = NONE) -> Ints:
+        """One entry per value becomes one per row."""
+        return np.append(per_value, np.array(empty, per_value.dtype)).take(self.codes)
+
+    def first_row(self, marked_values: pl.Series) -> int:
+        return int(self.spread(marked_values.fill_null(False).to_numpy(), False).argmax())
+
+    def renamed(self, names: pl.Series) -> Coded:
+        """With each value replaced by its name, and the names distinct and sorted."""
+        places = (names.rank("dense").cast(pl.Int32) - 1).fill_null(NONE).to_numpy()
+        return Coded(self.spread(places), names.drop_nulls().unique().sort().alias(""))
+
+
+def as_text(values: pl.Series) -> pl.Series:
+    """Whole floats lose their point: pandas turns a column of ids into floats if one is missing."""
+    if not values.dtype.is_float():
+        return values.cast(pl.String)
+    return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
+
+
+def stripped(values: pl.Series) -> pl.Series:
+    return as_text(values).str.strip_chars().replace("", None)
+
+
+def encode(values: pl.Series) -> Coded:
+    """Distinct values as text, in no particular order."""
+    import pyarrow as pa
+
+    arrow = values.to_arrow(compat_level=pl.CompatLevel.newest()) if values.dtype == pl.String else None
+    if arrow is None:
+        arrow = (values if values.dtype.is_numeric() else values.cast(pl.String)).to_arrow()
+    encoded = arrow.dictionary_encode()
+    codes = encoded.indices.cast(pa.int32()).fill_null(NONE).to_numpy()
+    return Coded(codes, as_text(pl.Series(encoded.dictionary)))
+
+
+def clean_names(table: Table, column: Coded, role: str) -> pl.Series:
+    too_long = column.values.str.len_chars() > FIELD_LENGTH
+    if too_long.any():
+        raise table.error(
+            f"the {role} is longer than the limit of {FIELD_LENGTH:,} characters.", column.first_row(too_long)
+        )
+    names = stripped(column.values).str.normalize("NFC")
+    return unguard_formulas(names) if table.guarded else names
+
+
+def ids(table: Table, role: str) -> Coded:
+    column = encode(table[role])
+    return column.renamed(clean_names(table, column, role))
+
+
+def is_blank(values: pl.Series) -> pl.Series:
+    """Marks the cells that hold no number, time or answer."""
+    return as_text(values).str.strip_chars().str.to_lowercase().is_in(NO_VALUE).fill_null(True)
+
+
+def numbers(values: pl.Series) -> pl.Series:
+    """Floats, null where a cell is not a finite number. A comma is a decimal comma."""
+    parsed = values.cast(pl.Float64, strict=False) if values.dtype.is_numeric() else None
+    if parsed is None:
+        text = values.cast(pl.String)
+        parsed = text.cast(pl.Float64, strict=False)
+        if parsed.count() < text.count():
+            text = text.str.normalize("NFKC").str.replace_many({" ": "", "\N{MINUS SIGN}": "-"})
+            # A comma beside a point, or several commas, can only group thousands.
+            if text.str.contains(r"^[+-]?[0-9]{1,3},[0-9]{3}(,[0-9]{3}|\.)").any():
+                text = text.str.replace_all(r",([0-9]{3})", "${1}")
+            parsed = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+    return parsed.set(~parsed.is_finite().fill_null(True), None)
+
+
+def required_numbers(table: Table, role: str) -> pl.Series:
+    values = numbers(table[role])
+    if values.has_nulls():
+        row = values.is_null().arg_true()[0]
+        raise table.error(
+            f"the {role} {quoted(table[role][row] or '')} is not a number. "
+            f"Fix it, or choose another column with --{role}-column ('none' for no column).",
+            row,
+        )
+    return values
+
+
+def scores(values: pl.Series) -> pl.Series:
+    """Numbers, percentages and words such as `correct` as floats; null where a cell is none of these."""
+    text = stripped(values).str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")
+    percentages = numbers(text.str.extract(r"^(.*)%$")) / 100
+    words = text.replace_strict(SCORES, default=None, return_dtype=pl.Float64)
+    return numbers(text).fill_null(words).fill_null(percentages)
+
+
+def answers(table: Table, pass_mark: float | None) -> Ints:
+    column = encode(table["correct"])
+    score = scores(column.values)
+    unknown = score.is_null() & ~is_blank(column.values)
+    partial = (score != 0) & (score != 1)
+    if unknown.any() or (pass_mark is None and partial.any()):
+        row = column.first_row(unknown if unknown.any() else partial)
+        advice = (
+            "Use 1 and 0, true and false, or correct and incorrect, or choose another --correct-column."
+            if unknown.any()
+            else "Give the lowest score that counts as right with --pass-mark."
+        )
+        raise table.error(f"the answer {quoted(table['correct'][row])} is not right or wrong. {advice}", row)
+    if partial.any():
+        count = int(column.spread(partial.fill_null(False).to_numpy(), False).sum())
+        table.notes.append(
+            f"{counted(count, 'score')} other than 0 and 1: {pass_mark:g} or more counts as right (--pass-mark)."
+        )
+    right = score >= (pass_mark if pass_mark is not None else 1)
+    return column.spread(right.cast(pl.Int8).fill_null(NONE).to_numpy())
+
+
+def extra(table: Table, column: str) -> pl.Series:
+    """Floats if every filled cell is a number, else text."""
+    values = table.frame[column]
+    if values.dtype.is_numeric() or values.dtype == pl.Boolean:
+        return numbers(values.cast(pl.Float64))
+    parsed = numbers(values)
+    if is_blank(values.filter(parsed.is_null())).all():
+        return parsed
+    coded = ids(table, column)
+    return coded.values.gather(pl.Series(coded.codes).replace(NONE, None))

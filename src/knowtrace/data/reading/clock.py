@@ -1,0 +1,65 @@
+"""A log's time column: its values, and whether its ties mean anything."""
+
+import numpy as np
+
+from knowtrace.data.log import Floats, Ints
+from knowtrace.data.reading.cells import is_blank
+from knowtrace.data.reading.options import ReadOptions
+from knowtrace.data.reading.table import Table, counted, quoted
+from knowtrace.data.times import UnknownDateOrder, seconds_of
+
+SERIAL_DATES = (30_000, 60_000)  # a spreadsheet's day numbers for 1982 to 2064
+COUNTER_LIMIT = 1e8  # as seconds since 1970, too early to be a real date
+
+
+def times_of(table: Table, options: ReadOptions, correct: Ints) -> Floats | None:
+    values = table["time"]
+    try:
+        seconds, order = seconds_of(values, options.time_unit, options.date_order)
+    except UnknownDateOrder as error:
+        raise table.error(
+            f"the date {quoted(error.example)} could have its day or its month first. "
+            "Give --date-order dmy or --date-order mdy.",
+            values.str.normalize("NFKC").str.contains(error.example, literal=True).arg_true()[0],
+        ) from error
+    if order:
+        table.settled["date_order"] = order
+        table.notes.append(f"Dates have the {'day' if order == 'dmy' else 'month'} first (--date-order).")
+    unknown = np.flatnonzero(np.isnan(seconds))
+    if len(unknown):
+        blank = is_blank(values.gather(unknown)).to_numpy()
+        if blank.all() and len(unknown) == len(seconds):
+            table.notes.append("The time column is empty.")
+            return None
+        bad = unknown[~blank | (correct[unknown] >= 0)]
+        if len(bad):
+            cell = values[int(bad[0])]
+            raise table.error(
+                f"{'the answer has no time' if cell is None else quoted(cell) + ' is not a time'}. "
+                "Write times like 2024-03-01T14:30:00Z, or choose another --time-column ('none' for no times).",
+                bad[0],
+            )
+        table.notes.append(f"{counted(len(unknown), 'row')} with no answer and no time took the last time.")
+        seconds = np.nan_to_num(seconds, nan=np.nanmax(seconds))
+    low, high = SERIAL_DATES
+    if not (options.time_unit or values.dtype.is_temporal()) and low < seconds.min() and seconds.max() < high:
+        raise table.error(
+            f"times such as {quoted(values[0])} could be a spreadsheet's dates or seconds. "
+            "Give --time-unit days or --time-unit s.",
+            0,
+        )
+    return seconds
+
+
+def coarseness(time: Floats, learner: Ints) -> str | None:
+    """Why tied times do not show that answers were submitted together; None if they do."""
+    if time.min() == time.max():
+        return "All times are the same"
+    # A look at the first rows settles most logs.
+    if not (time[:1000] % 60).any() and not (time % 60).any():
+        return "The clock has no seconds"
+    if time.max() < COUNTER_LIMIT and (time == np.floor(time)).all():
+        gaps = np.diff(time)[learner[1:] == learner[:-1]]
+        if np.count_nonzero(gaps == 1) > np.count_nonzero(gaps) / 2:
+            return "The times count steps, not seconds"
+    return None

@@ -1,0 +1,98 @@
+"""Which column plays which role."""
+
+import polars as pl
+
+from knowtrace.data.reading.options import OFF, ROLES, ReadOptions, flag
+from knowtrace.data.reading.table import Table, key_of, listed, quoted
+
+# For each role, tiers of names. A tier is looked at only if no column has a name from those before it.
+USUAL_NAMES = {
+    "learner": (
+        "learner learner_id",
+        "user_id user uid student_id student stu_id anon_student_id pupil_id pupil participant_id participant",
+        "username email email_address learner_name student_name name",
+    ),
+    "question": (
+        "question_id question",
+        "problem_id problem item_id item exercise_id exercise qid",
+        "question_name problem_name item_name exercise_name task_id task content_id",
+    ),
+    "concept": (
+        "concepts concept concept_name concept_id concept_ids",
+        "skills skill skill_name skill_names skill_id skill_ids kcs kc kc_name kc_id kc_ids "
+        "knowledge_component knowledge_components knowledge_id",
+        "topics topic topic_id tags tag",
+    ),
+    "correct": (
+        "correct",
+        "is_correct correctness answered_correctly correct_first_attempt",
+        "outcome result success score right label",
+        "response responses mark grade points",
+    ),
+    "time": (
+        "time timestamp",
+        "datetime ts answered_at submitted_at date_answered event_time answer_time timestamp_ms time_ms",
+        "created_at create_at start_time started_at submitted completed_at completed date",
+    ),
+    "order": ("order", "order_id order_index log_id seq"),
+    "event_id": ("event_id", "interaction_id order_id log_id"),
+    "bundle": ("bundle bundle_id", "quiz_attempt quiz_attempt_id"),
+    "fold": ("fold",),
+}
+KNOWN_KEYS = {key_of(name) for tiers in USUAL_NAMES.values() for tier in tiers for name in tier.split()}
+
+
+def is_off(table: Table, column: str | None) -> bool:
+    return column is not None and column.lower() in (OFF, "") and column not in table.columns
+
+
+def named_column(table: Table, name: str, option: str) -> str:
+    column = table.find(name)
+    if column is None:
+        raise table.error(
+            f"{flag(option)} names {quoted(name)}, but the columns are {listed(table.columns, 40)}."
+        )
+    return column
+
+
+def candidates(table: Table, role: str, taken: set[str] | None = None) -> list[str]:
+    """The columns with the best usual name for a role."""
+    free = [column for column in table.columns if column not in (taken or ())]
+    keys = {column: key_of(table.headers.get(column, column)) for column in free}
+    for tier in USUAL_NAMES[role]:
+        if found := [column for name in tier.split() for column in free if keys[column] == key_of(name)]:
+            return found
+    return []
+
+
+def recognise(table: Table, role: str, taken: set[str] | None = None) -> str | None:
+    found = candidates(table, role, taken)
+    if len(found) > 1 and not interchangeable(table.frame[found], role):
+        raise table.error(f"{listed(found)} could each be the {role} column. Choose with {flag(role)}.")
+    return found[0] if found else None
+
+
+def interchangeable(frame: pl.DataFrame, role: str) -> bool:
+    """Whether the choice cannot matter: the columns are copies, or an id and a name for the same things."""
+    if role in ("learner", "question", "concept"):
+        combinations = frame.n_unique()
+        return all(column.n_unique() == combinations for column in frame)
+    return all(column.equals(frame.to_series()) for column in frame)
+
+
+def assign_roles(table: Table, options: ReadOptions, require_answers: bool) -> dict[str, str]:
+    """Role -> column, for the roles that the table fills."""
+    given = {role: name for role in ROLES if (name := getattr(options, role)) is not None}
+    roles = {role: named_column(table, name, role) for role, name in given.items() if not is_off(table, name)}
+    taken = {*roles.values(), *filter(None, map(table.find, options.before + options.after))}
+    roles |= {
+        role: column for role in ROLES if role not in given and (column := recognise(table, role, taken))
+    }
+    needs = [("learner",), ("question", "concept")] + [("correct",)] * require_answers
+    for need in needs:
+        if not roles.keys() & need:
+            raise table.error(
+                f"found no {' or '.join(need)} column among {listed(table.columns, 40)}. "
+                f"Name it with {' or '.join(map(flag, need))}."
+            )
+    return {role: roles[role] for role in ROLES if role in roles}

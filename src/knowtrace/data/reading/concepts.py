@@ -1,0 +1,143 @@
+"""Cells of concepts as sets, each distinct set stored once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import polars as pl
+
+from knowtrace.data.log import NONE, Ints, Mask, offsets_of
+from knowtrace.data.reading.cells import Coded, as_text, clean_names, encode, stripped
+from knowtrace.data.reading.limits import CONCEPTS_PER_EVENT
+from knowtrace.data.reading.options import OFF
+from knowtrace.data.reading.table import Table, quoted
+from knowtrace.data.writing import CONCEPT_SEPARATOR
+from knowtrace.errors import InputError
+
+LIST_JOINER = "\x1f"
+LIST_ITEM = r"""'[^']*'|"[^"]*"|[0-9]+"""
+PRINTED_LIST = rf"^\[\s*(({LIST_ITEM})[\s,]*)*\]$"  # as pandas writes a list into a CSV file
+
+
+@dataclass(frozen=True)
+class Concepts:
+    names: pl.Series
+    sets: Ints  # [sets, widest], padded with NONE
+    codes: Ints  # [rows], a row of sets
+
+    @classmethod
+    def of_pairs(cls, names: pl.Series, owners: Ints, members: Ints, owner_count: int) -> Concepts:
+        """One row per owner, holding the concepts that it is paired with."""
+        width = max(len(names), 1)
+        pairs = pl.Series((owners.astype(np.int64) * width + members)[members != NONE]).unique().sort()
+        owners, members = np.divmod(pairs.to_numpy(), width)
+        sizes = np.bincount(owners, minlength=owner_count)
+        if sizes.max(initial=0) > CONCEPTS_PER_EVENT:
+            example = quoted(names[int(members[owners == sizes.argmax()][0])])
+            raise InputError(
+                f"An event has {sizes.max():,} concepts, {example} among them. The limit is {CONCEPTS_PER_EVENT}."
+            )
+        sets = np.full((owner_count, sizes.max(initial=1)), NONE, np.int32)
+        sets[owners, np.arange(len(owners)) - offsets_of(sizes)[owners]] = members
+        return cls(names, sets, np.arange(owner_count, dtype=np.int32))
+
+    def take(self, rows: Ints) -> Concepts:
+        return Concepts(self.names, self.sets, self.codes.take(rows))
+
+    def pairs(self) -> tuple[Ints, Ints]:
+        """Every (row, concept)."""
+        members = self.sets[self.codes]
+        return np.nonzero(members != NONE)[0], members[members != NONE]
+
+    def united(self, groups: Ints, group_count: int) -> Concepts:
+        """One row per group, with the concepts of all its rows."""
+        rows, members = self.pairs()
+        return Concepts.of_pairs(self.names, groups[rows], members, group_count)
+
+    def replaced(self, rows: Mask, others: Concepts) -> Concepts:
+        """With the marked rows taken from `others`, which has one row for each of them."""
+        both = pl.concat([self.names, others.names])
+        coded = Coded(np.arange(len(both)), both).renamed(both)
+        owners, members = [], []
+        for part, first_set, first_name in ((self, 0, 0), (others, len(self.sets), len(self.names))):
+            owners.append(np.nonzero(part.sets != NONE)[0] + first_set)
+            members.append(coded.codes[part.sets[part.sets != NONE] + first_name])
+        count = len(self.sets) + len(others.sets)
+        sets = Concepts.of_pairs(coded.values, np.concatenate(owners), np.concatenate(members), count).sets
+        codes = self.codes.copy()
+        codes[rows] = others.codes + len(self.sets)
+        return Concepts(coded.values, sets, codes)
+
+    def canonical(self) -> Concepts:
+        """Without unused or repeated sets and names, in an order that the rows' order does not affect."""
+        used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.sets)))
+        sets = self.sets[used]
+        ranks = pl.DataFrame(sets, orient="row").select(pl.struct(pl.all()).rank("dense")).to_series()
+        places = np.zeros(len(self.sets), np.int32)
+        places[used] = ranks.to_numpy() - 1
+        distinct = np.empty((places.max() + 1, (sets != NONE).sum(1).max(initial=1)), np.int32)
+        distinct[places[used]] = sets[:, : distinct.shape[1]]
+        present = np.unique(distinct[distinct != NONE])
+        renumbered = np.where(distinct == NONE, NONE, np.searchsorted(present, distinct)).astype(np.int32)
+        return Concepts(self.names.gather(present), renumbered, places.take(self.codes))
+
+
+def concepts_of(table: Table, column: str, separator: str | None) -> Concepts:
+    values = table[column]
+    if isinstance(values.dtype, pl.List | pl.Array):
+        values, separator = joined(values), LIST_JOINER
+    cells = encode(values)
+    text = clean_names(table, cells, "cell of concepts")
+    if separator is None and text.count() and text.str.contains(PRINTED_LIST).all():
+        lists = text.str.extract_all(LIST_ITEM).list.eval(pl.element().str.strip_chars("'\""))
+    else:
+        separator = separator or separator_of(table, cells, text)
+        lists = text.str.split(LIST_JOINER if separator == OFF else separator)
+    members = pl.DataFrame({"name": lists}).with_row_index("cell").explode("name")
+    names = stripped(members["name"])
+    coded = Coded(np.arange(len(names)), names).renamed(names)
+    # One more set than there are distinct cells: the empty one, for empty cells.
+    sets = Concepts.of_pairs(coded.values, members["cell"].to_numpy(), coded.codes, len(text) + 1)
+    return Concepts(sets.names, sets.sets, cells.spread(sets.codes[:-1], len(text)))
+
+
+def joined(lists: pl.Series) -> pl.Series:
+    lists = lists.arr.to_list() if isinstance(lists.dtype, pl.Array) else lists
+    if lists.dtype == pl.List(pl.Float64):
+        lists = lists.list.eval(pl.element().map_batches(as_text, pl.String, is_elementwise=True))
+    return lists.cast(pl.List(pl.String)).list.join(LIST_JOINER)
+
+
+def separator_of(table: Table, cells: Coded, text: pl.Series) -> str:
+    """A mark separates concepts only if the pieces between marks also occur in other cells."""
+    if text.str.contains(CONCEPT_SEPARATOR, literal=True).any():
+        return CONCEPT_SEPARATOR
+    distinct = text.drop_nulls().unique()
+    for mark in (";", "|", ","):
+        marked = text.str.contains(mark, literal=True)
+        if not marked.any():
+            continue
+        pieces = distinct.str.split(mark).list.eval(pl.element().str.strip_chars()).list.unique()
+        everywhere = pieces.explode()
+        in_lists = pieces.filter(distinct.str.contains(mark, literal=True)).explode()
+        recurring = in_lists.is_in(everywhere.filter(everywhere.is_duplicated()).implode())
+        row = cells.first_row(marked)
+        example = quoted(text[int(cells.codes[row])])
+        if not recurring.any():
+            table.notes.append(
+                f"Read {example} as one concept. To split it, give --concept-separator '{mark}'."
+            )
+        elif mark != "," and recurring.sum() >= len(recurring) / 2:
+            table.notes.append(
+                f"Split cells such as {example} into concepts at '{mark}' (--concept-separator)."
+            )
+            table.settled["concept_separator"] = mark
+            return mark
+        else:
+            raise table.error(
+                f"{example} could be one concept or several. "
+                f"Give --concept-separator '{mark}' to split it, or --concept-separator none to keep it whole.",
+                row,
+            )
+    return CONCEPT_SEPARATOR

@@ -1,0 +1,96 @@
+"""CSV and its relatives, as people save them."""
+
+import csv
+import io
+from dataclasses import dataclass
+from itertools import islice
+
+import polars as pl
+
+from knowtrace.data.reading.header import ROWS_SEARCHED, find_header
+from knowtrace.data.reading.limits import COLUMNS
+from knowtrace.data.reading.options import ReadOptions
+from knowtrace.data.reading.table import Table, counted
+from knowtrace.errors import InputError
+
+HEAD_BYTES = 2**20
+
+
+@dataclass(frozen=True)
+class Layout:
+    separator: str
+    header: list[str]
+    header_row: int  # counted from 1, as a spreadsheet does
+    header_lines: int  # lines up to the end of the header
+    fit: tuple[int, int, int]
+
+
+def layout_of(head: str, separator: str, options: ReadOptions) -> Layout:
+    reader = csv.reader(io.StringIO(head), delimiter=separator, skipinitialspace=True)
+    rows, ends = [], []
+    for row in islice(reader, ROWS_SEARCHED):
+        rows.append(row)
+        ends.append(reader.line_num)
+    place, known = find_header(rows, options)
+    width = len(rows[place])
+    regular = sum(len(row) == width for row in rows) if width > 1 else 0
+    return Layout(separator, rows[place], place + 1, ends[place], (known * (width > 1), regular, width))
+
+
+def read_delimited(data: bytes, name: str, options: ReadOptions) -> Table:
+    if b"\n" not in data[:HEAD_BYTES]:
+        data = data.replace(b"\r", b"\n")  # Excel for Mac
+    head = data[:HEAD_BYTES].decode(errors="ignore").replace("\r", "")
+    layouts, failure = [], None
+    for separator in ",\t;|":
+        try:
+            layouts.append(layout_of(head, separator, options))
+        except csv.Error as error:
+            failure = error
+    layout = max(layouts, key=lambda layout: layout.fit, default=None)
+    if layout is None or (failure and len(layout.header) < 2):
+        raise InputError(
+            f"{name}: cannot read it as a table ({failure}). Look for a quote that never closes."
+        )
+    if len(layout.header) > COLUMNS:
+        raise InputError(f"{name}: it has more than the limit of {COLUMNS:,} columns.")
+    try:
+        frame = parse_quickly(data, layout)
+    except pl.exceptions.PolarsError:
+        frame = parse_carefully(data, layout, name)
+    table = Table.of(frame, name, layout.header, layout.header_row + 1)
+    table.guarded = True
+    if layout.header_row > 1:
+        table.notes.append(f"Skipped {counted(layout.header_row - 1, 'row')} above the header.")
+    return table
+
+
+def parse_quickly(data: bytes, layout: Layout) -> pl.DataFrame:
+    return pl.read_csv(
+        data,
+        has_header=False,
+        separator=layout.separator,
+        skip_lines=layout.header_lines,
+        schema={str(place): pl.String for place in range(len(layout.header))},
+        raise_if_empty=False,
+        missing_columns="insert",
+    )
+
+
+def parse_carefully(data: bytes, layout: Layout, name: str) -> pl.DataFrame:
+    """For what Polars refuses: reads stray quotes and separators, or names the row that is broken."""
+    width = len(layout.header)
+    text = io.StringIO(data.decode(), newline="")
+    rows: list[list[str | None]] = []
+    try:
+        lines = islice(text, layout.header_lines, None)
+        for row in csv.reader(lines, delimiter=layout.separator, skipinitialspace=True, strict=True):
+            if any(row[width:]):
+                raise csv.Error(f"it has {len(row)} cells, and the header has {width}")
+            rows.append([cell or None for cell in row[:width]] + [None] * (width - len(row)))
+    except csv.Error as error:
+        raise InputError(
+            f"{name}, row {layout.header_row + len(rows) + 1}: {error}. "
+            f"Put a cell that contains {layout.separator!r} in double quotes, and close every quote."
+        ) from error
+    return pl.DataFrame(rows, {str(place): pl.String for place in range(width)}, orient="row")

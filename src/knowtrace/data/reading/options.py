@@ -1,0 +1,77 @@
+"""The options of `read_log`. Each is also a command-line flag."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from knowtrace.data.times import DateOrder, TimeUnit
+from knowtrace.errors import InputError
+
+ROLES = ("learner", "question", "concept", "correct", "time", "order", "event_id", "bundle", "fold")
+OFF = "none"  # as a column or a separator: do not look for one
+
+
+class ReadOptions(BaseModel):
+    """How to read a log. Whatever is left out is recognised from the file."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    learner: str | None = Field(None, description="The column that names the learner.")
+    question: str | None = Field(None, description="The column that names the question, or 'none'.")
+    concept: str | None = Field(None, description="The column that names the concepts, or 'none'.")
+    correct: str | None = Field(None, description="The column that says whether the answer was right.")
+    time: str | None = Field(None, description="The column with the time of the answer, or 'none'.")
+    order: str | None = Field(None, description="A column of numbers that orders the answers, or 'none'.")
+    event_id: str | None = Field(None, description="A column shared by the rows of one event, or 'none'.")
+    bundle: str | None = Field(None, description="A column shared by answers submitted together, or 'none'.")
+    fold: str | None = Field(None, description="The column with each learner's fold, or 'none'.")
+    before: list[str] = Field([], description="Extra columns that are known before the answer.")
+    after: list[str] = Field([], description="Extra columns that are known only after the answer.")
+    concept_separator: str | None = Field(
+        None, min_length=1, description="What separates the concepts in one cell, or 'none'. Default: ~~"
+    )
+    questions: str | None = Field(
+        None, description="A file of each question's concepts: a table or a Q-matrix."
+    )
+    question_columns: list[str] = Field(
+        [], description="In a gradebook, the columns that are questions. Patterns such as 'Q*' work."
+    )
+    pass_mark: float | None = Field(None, description="The lowest score that counts as right.")
+    date_order: DateOrder | None = Field(
+        None, description="Whether 01/02/2024 has the day or the month first."
+    )
+    time_unit: TimeUnit | None = Field(
+        None, description="The unit of times that are numbers; 'days' is a spreadsheet's serial date."
+    )
+    missing: list[str] = Field([], description="Cell values that stand for an empty cell, such as NA.")
+    encoding: str | None = Field(None, description="The encoding of a text file, such as cp1251.")
+    sheet: str | None = Field(None, description="The sheet of a workbook that holds the log.")
+
+    def given(self) -> dict[str, Any]:
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+    def over(self, defaults: Mapping[str, Any]) -> "ReadOptions":
+        """These options, with the gaps filled from `defaults`."""
+        return self.model_copy(update={**defaults, **self.given()})
+
+
+def flag(option: str) -> str:
+    """An option's name on the command line."""
+    return "--" + option.replace("_", "-") + ("-column" if option in ROLES else "")
+
+
+def checked(options: Mapping[str, Any]) -> ReadOptions:
+    values = {name: value for name, value in options.items() if value is not None}
+    for name, field in ReadOptions.model_fields.items():
+        if field.default == [] and isinstance(values.get(name), str):
+            values[name] = [values[name]]
+    try:
+        return ReadOptions(**values)
+    except ValidationError as error:
+        problem = error.errors()[0]
+        name = str(problem["loc"][0])
+        if name not in ReadOptions.model_fields:
+            known = ", ".join(ReadOptions.model_fields)
+            raise InputError(f"There is no reading option {name!r}. The options are {known}.") from error
+        raise InputError(f"{flag(name)} cannot be {problem['input']!r}. {problem['msg']}.") from error

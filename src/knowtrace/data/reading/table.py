@@ -1,0 +1,95 @@
+"""Rows on their way to a log: their cells, where each came from, and what was done to them."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import polars as pl
+
+from knowtrace.data.log import Mask
+from knowtrace.errors import InputError
+
+ROW, FILE = "__row__", "__file__"
+
+
+@lru_cache(maxsize=4096)
+def key_of(name: str) -> str:
+    """A column's name without case, spaces or punctuation."""
+    return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", name).casefold())
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quoted(value: object) -> str:
+    text = str(value)
+    return repr(text if len(text) <= 60 else text[:57] + "...")
+
+
+def listed(names: Iterable[object], most: int = 12) -> str:
+    shown = [quoted(name) for name in names]
+    return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
+
+
+@dataclass
+class Table:
+    frame: pl.DataFrame  # with each row's number under ROW, and its file under FILE if there are several
+    name: str
+    headers: dict[str, str] = field(default_factory=dict)  # column -> its header, where headers repeat
+    guarded: bool = False  # a text file, where an apostrophe may guard a formula
+    notes: list[str] = field(default_factory=list)
+    settled: dict[str, Any] = field(default_factory=dict)  # options that the cells themselves decided
+
+    @classmethod
+    def of(cls, frame: pl.DataFrame, name: str, headers: Iterable[str] = (), first_row: int = 1) -> Table:
+        """Numbers the rows, and gives repeated and empty headers names of their own."""
+        names: dict[str, str] = {}
+        for place, header in enumerate(map(str.strip, headers or frame.columns), 1):
+            column = header
+            while not column or column in names or column in (ROW, FILE):
+                column = f"{column} (column {place})".strip()
+            names[column] = header
+        frame = frame.rename(dict(zip(frame.columns, names, strict=True)))
+        return cls(frame.with_row_index(ROW, first_row), name, names)
+
+    @property
+    def columns(self) -> list[str]:
+        return [name for name in self.frame.columns if name not in (ROW, FILE)]
+
+    def find(self, *names: str) -> str | None:
+        """The first of these columns that the table has, however it is spelled."""
+        columns = self.columns
+        by_key = {key_of(column): column for column in reversed(columns)}
+        found = (name if name in columns else by_key.get(key_of(name)) for name in names)
+        return next(filter(None, found), None)
+
+    def has(self, *names: str) -> bool:
+        return all(map(self.find, names))
+
+    def __getitem__(self, name: str) -> pl.Series:
+        return self.frame.get_column(self.find(name) or name)
+
+    def add(self, name: str, values: pl.Series) -> str:
+        self.frame = self.frame.with_columns(values.alias(name))
+        return name
+
+    def skip(self, rows: pl.Series | Mask, what: str, noun: str = "row") -> None:
+        """The only way to lose a row: it is counted in the notes."""
+        rows = pl.Series(rows).fill_null(False)
+        if rows.any():
+            first = self.place(rows.arg_true()[0])
+            self.notes.append(f"Skipped {counted(int(rows.sum()), noun)} {what} (first: {first}).")
+            self.frame = self.frame.filter(~rows)
+
+    def place(self, index: int) -> str:
+        file = f"{self.frame[FILE][index]}, " if FILE in self.frame.columns else ""
+        return f"{file}row {self.frame[ROW][index]}"
+
+    def error(self, problem: str, index: int | None = None) -> InputError:
+        return InputError(f"{self.name}{'' if index is None else ', ' + self.place(int(index))}: {problem}")

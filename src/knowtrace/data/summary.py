@@ -1,0 +1,125 @@
+"""What `knowtrace inspect` says about a log."""
+
+from collections.abc import Iterator
+from time import time as now
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from knowtrace.data.log import NONE, Log, Mask
+from knowtrace.data.reading.assembly import ONE_ROW_PER_CONCEPT
+from knowtrace.data.reading.table import counted, quoted
+from knowtrace.data.times import DAY
+
+FEW_ANSWERS, FEW_LEARNERS, SHORT_HISTORY = 1_000, 20, 3
+EARLIEST_TIME = 631_152_000  # 1990
+
+
+def summarise(log: Log) -> dict[str, Any]:
+    """Counts, how the log was read, and what could spoil results; ready for JSON."""
+    answers = log.correct[log.answered]
+    concepts = log.concept_sets[np.flatnonzero(np.bincount(log.concept_set))]
+    return {
+        "events": len(log),
+        "learners": log.learner_count,
+        "questions": int(np.count_nonzero(np.bincount(log.question[log.question != NONE]))),
+        "concepts": len(np.unique(concepts[concepts != NONE])),
+        "correct_rate": float(answers.mean()) if len(answers) else None,
+        "warnings": [*about_size(log), *about_rows(log), *about_times(log), *about_bundles(log)],
+        "columns": dict(log.columns),
+        "notes": list(log.notes),
+    }
+
+
+def some_events(log: Log, marked: Mask) -> str:
+    learner = log.learner_names[int(np.searchsorted(log.offsets, marked.argmax(), "right")) - 1]
+    return f"{counted(int(marked.sum()), 'event')} (first: learner {quoted(learner)})"
+
+
+def same_as_before(log: Log, *columns: Any) -> Mask:
+    """Marks the events that agree with their learner's previous event in every column."""
+    same = np.ones(len(log), bool)
+    same[log.offsets[:-1]] = False
+    for values in columns:
+        same[1:] &= values[1:] == values[:-1]
+    return same
+
+
+def about_size(log: Log) -> Iterator[str]:
+    answers = log.correct[log.answered]
+    if not len(answers):
+        yield "The log has no answers: it can be predicted, but not trained on or scored."
+        return
+    if answers.min() == answers.max():
+        yield f"All answers are {'right' if answers[0] else 'wrong'}. Check the column (--correct-column)."
+    if log.learner_count == 1:
+        yield "The log has one learner, and training needs several. Check the column (--learner-column)."
+    if len(answers) < FEW_ANSWERS or log.learner_count < FEW_LEARNERS:
+        yield (
+            f"Too little data for reliable results: {counted(len(answers), 'answer')} from "
+            f"{counted(log.learner_count, 'learner')}. Aim for at least {FEW_ANSWERS:,} from {FEW_LEARNERS}."
+        )
+    if np.median(log.lengths) < SHORT_HISTORY:
+        yield f"Most learners have fewer than {SHORT_HISTORY} events, so there is little history to trace."
+
+
+def about_rows(log: Log) -> Iterator[str]:
+    yield from (note for note in log.notes if note.startswith(ONE_ROW_PER_CONCEPT))
+    untagged = (log.concept_sets[:, 0] == NONE)[log.concept_set]
+    if untagged.all():
+        yield "The questions have no concepts. Give them some with --concept-column or --questions."
+    elif untagged.any():
+        questions = counted(len(np.unique(log.question[untagged])), "question")
+        yield f"No concept for {questions}, in {some_events(log, untagged)}. Add them with --questions."
+    if not log.has_questions and log.time is not None and log.clock_has_seconds:
+        split = same_as_before(log, log.time, log.correct) & ~same_as_before(log, log.concept_set)
+        if split.any():
+            yield (
+                f"The time and answer before come again under another concept in {some_events(log, split)}. "
+                "If that is one row per concept, add a question id or an event id so that the rows merge."
+            )
+
+
+def about_times(log: Log) -> Iterator[str]:
+    if log.time is None:
+        return
+    tied = same_as_before(log, log.time)
+    if tied.any():
+        at_once = tied | np.roll(tied, -1)
+        keys = pl.DataFrame([np.cumsum(~tied), log.question, log.concept_set, log.correct]).filter(at_once)
+        repeats = np.zeros(len(log), bool)
+        repeats[at_once] = ~keys.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
+        if repeats.any():
+            yield (
+                f"Possible duplicates: the same question, answer and time come again in {some_events(log, repeats)}. "
+                "They count as retries. Remove them, or name an event id with --event-id-column."
+            )
+    if log.bundle is not None:
+        tied &= ~same_as_before(log, log.bundle) | (log.bundle == NONE)
+    if tied.any():
+        yield f"Tied times in {some_events(log, tied)}. " + (
+            "Each tie is a bundle, whose events do not see each other's answers."
+            if log.clock_has_seconds
+            else "The clock is too coarse to order them. If they were submitted together, give --bundle-column."
+        )
+    future = log.time > now() + DAY
+    # A clock that starts near zero is relative, and only its negative times are wrong.
+    early = log.time < (EARLIEST_TIME if np.median(log.time) > EARLIEST_TIME else 0)
+    for marked, when in ((future, "in the future"), (early, "long before the rest")):
+        if marked.any():
+            yield f"Impossible times, {when}, in {some_events(log, marked)}. Check the column and --time-unit."
+
+
+def about_bundles(log: Log) -> Iterator[str]:
+    if log.bundle is None:
+        return
+    opens = ~same_as_before(log, log.bundle) & (log.bundle != NONE)
+    keys = pl.Series(log.learner_of_event()[opens].astype(np.int64) << 32 | log.bundle[opens])
+    returns = np.zeros(len(log), bool)
+    returns[opens] = ~keys.is_first_distinct().to_numpy()
+    if returns.any():
+        yield (
+            f"A bundle id comes back after other events, at {some_events(log, returns)}. Its later events see "
+            "nothing since the bundle began. Give each attempt an id of its own (--bundle-column)."
+        )

@@ -1,0 +1,82 @@
+"""Writes tables so that a failure loses nothing and a spreadsheet runs nothing."""
+
+import gzip
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext
+from pathlib import Path
+from typing import IO, cast
+from uuid import uuid4
+
+import polars as pl
+import polars.selectors as cs
+
+from knowtrace.errors import InputError
+
+CONCEPT_SEPARATOR = "~~"  # DataShop's. Real concept names contain commas, semicolons and bars.
+# Text that a spreadsheet would run gets an apostrophe. So does text that already looks guarded,
+# which lets reading take exactly one off.
+FORMULA = r"('*[=+\-@\t\r])"
+SEPARATORS = {".csv": ",", ".tsv": "\t"}
+
+
+def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
+    """Writes CSV or TSV (also gzipped) or Parquet, as the name ends."""
+    path = Path(path)
+    suffix = table_suffix(path)
+    with replacing(path) as file:
+        if suffix == ".parquet":
+            frame.write_parquet(file)
+            return
+        packed = path.suffix.lower() == ".gz"
+        with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as stream:
+            as_text(frame).write_csv(cast(IO[bytes], stream), separator=SEPARATORS[suffix])
+
+
+def table_suffix(path: Path) -> str:
+    """The format that `write_table` would use. Call it before long work, to refuse a bad name early."""
+    name = path.name.lower()
+    for suffix in (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet"):
+        if name.endswith(suffix):
+            return suffix.removesuffix(".gz")
+    raise InputError(f"Cannot write {path}: the name must end in .csv, .tsv, .csv.gz, .tsv.gz or .parquet.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """A file that takes the place of `path` only once it is complete and on disk."""
+    target = path.resolve()
+    draft = target.with_name(f".{uuid4().hex}.partial")
+    try:
+        target.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            with draft.open("xb") as file:
+                yield file
+                file.flush()
+                os.fsync(file.fileno())
+            if target.is_file():
+                draft.chmod(target.stat().st_mode)
+            draft.replace(target)
+        finally:
+            draft.unlink(missing_ok=True)
+    # Polars reports a failed write to Parquet as a ComputeError.
+    except (OSError, pl.exceptions.ComputeError) as error:
+        raise InputError(f"Cannot write {path}: {getattr(error, 'strerror', None) or error}.") from error
+
+
+def as_text(frame: pl.DataFrame) -> pl.DataFrame:
+    frame = frame.with_columns(
+        cs.list().cast(pl.List(pl.String)).list.join(CONCEPT_SEPARATOR).replace("", None),
+        (cs.categorical() | cs.enum()).cast(pl.String),
+    )
+    frame = frame.with_columns(guard_formulas(frame[name]) for name in frame.select(cs.string()).columns)
+    frame.columns = guard_formulas(pl.Series(frame.columns, dtype=pl.String)).to_list()
+    return frame
+
+
+def guard_formulas(text: pl.Series) -> pl.Series:
+    return text.str.replace(f"^{FORMULA}", "'${1}")
+
+
+def unguard_formulas(text: pl.Series) -> pl.Series:
+    return text.str.replace(f"^'{FORMULA}", "${1}")
