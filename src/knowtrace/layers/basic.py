@@ -3,21 +3,25 @@
 from __future__ import annotations
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor, nn
 
 from knowtrace.kernels.dense import linear
+from knowtrace.kernels.dropout import dropout
+from knowtrace.kernels.embedding import embedding
 
 
 class Linear(nn.Linear):
     """`nn.Linear`, with the same parameters and initial law."""
 
     def forward(self, input: Tensor) -> Tensor:
-        return linear(input, self.weight, self.bias)
+        return linear(input, self.weight.T, self.bias)
 
 
 class Dropout(nn.Dropout):
     """`nn.Dropout`. It follows PyTorch's seed, whatever the number of threads."""
+
+    def forward(self, input: Tensor) -> Tensor:
+        return dropout(input, self.p) if self.training and self.p else input
 
 
 class Embedding(nn.Module):
@@ -29,5 +33,4 @@ class Embedding(nn.Module):
 
     def forward(self, ids: Tensor, weights: Tensor | None = None) -> Tensor:
         """The rows for ids [...], or with weights [..., K] beside ids [..., K] their weighted sum."""
-        rows = F.embedding(ids, self.weight)
-        return rows if weights is None else (rows * weights.detach()[..., None]).sum(-2)
+        return embedding(self.weight, ids, weights)

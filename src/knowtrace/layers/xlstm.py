@@ -26,12 +26,12 @@ NO_PEAK = -1e30
 
 
 class Projection(nn.Module):
-    """A linear map of shape (out, in), or block-diagonal (blocks, out, in), with normal initial weights."""
+    """A linear map of shape (in, out), or block-diagonal (blocks, in, out), with normal initial weights."""
 
     def __init__(self, *shape: int, spread: float, bias: bool = True) -> None:
         super().__init__()
         self.weight = nn.Parameter(torch.randn(shape) * spread)
-        self.bias = nn.Parameter(torch.zeros(math.prod(shape[:-1]))) if bias else None
+        self.bias = nn.Parameter(torch.zeros(math.prod(shape) // shape[-2])) if bias else None
 
     def forward(self, x: Tensor) -> Tensor:
         return linear(x, self.weight, self.bias)
@@ -83,15 +83,15 @@ class SLSTMBlock(nn.Module):
         size = width // heads
         self.norm = Norm(width)
         self.conv = CausalConv(width, kernel)
-        self.input_forget = Projection(heads, 2 * size, size, spread=small)
-        self.value_output = Projection(heads, 2 * size, size, spread=small)
+        self.input_forget = Projection(heads, size, 2 * size, spread=small)
+        self.value_output = Projection(heads, size, 2 * size, spread=small)
         self.recurrent = nn.Parameter(torch.zeros(heads, 4 * size, size))
         self.dropout = Dropout(dropout)
         self.head_norm = Norm(width, heads)
         self.feed_norm = Norm(width)
-        self.up_gate = Projection(inner, width, spread=small, bias=False)
-        self.up = Projection(inner, width, spread=small, bias=False)
-        self.down = Projection(width, inner, spread=down, bias=False)
+        self.up_gate = Projection(width, inner, spread=small, bias=False)
+        self.up = Projection(width, inner, spread=small, bias=False)
+        self.down = Projection(inner, width, spread=down, bias=False)
         forget = 5 - 12 * torch.linspace(0, 1, size) ** (0.3 + 1.3 * depth)
         self.input_forget.bias = nn.Parameter(F.pad(forget, (size, 0)).repeat(heads))
 
@@ -130,17 +130,17 @@ class MLSTMBlock(nn.Module):
         super().__init__()
         self.heads, self.size = heads, inner // heads
         self.norm = Norm(width)
-        self.up = Projection(inner, width, spread=small)
-        self.up_gate = Projection(inner, width, spread=small)
+        self.up = Projection(width, inner, spread=small)
+        self.up_gate = Projection(width, inner, spread=small)
         self.conv = CausalConv(inner, kernel)
         self.query, self.key, self.value = (
             Projection(inner // qkv_block, qkv_block, qkv_block, spread=small) for _ in range(3)
         )
-        self.gates = Projection(2 * heads, 3 * inner, spread=0.0)
+        self.gates = Projection(3 * inner, 2 * heads, spread=0.0)
         self.gates.bias = nn.Parameter(torch.cat([0.1 * torch.randn(heads), torch.linspace(3, 6, heads)]))
         self.head_norm = Norm(inner, heads)
         self.skip = nn.Parameter(torch.ones(inner))
-        self.down = Projection(width, inner, spread=down)
+        self.down = Projection(inner, width, spread=down)
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, state: State) -> Tensor:
@@ -198,5 +198,5 @@ class XLSTM(nn.Module):
         """x [B, T, width] to the same shape."""
         for index, block in enumerate(self.blocks):
             x = block(x, state.scope(str(index)))
-        x = self.norm(x)
-        return x
+        y: Tensor = self.norm(x)
+        return y
