@@ -22,7 +22,7 @@ def plain_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """x [..., G * in] through one block [in, out], or G blocks [G, in, out], to [..., G * out]."""
     if weight.dim() == 2:
         return F.linear(x, weight.T, bias)
-    y = torch.einsum("...gi,gio->...go", x.unflatten(-1, (len(weight), -1)), weight).flatten(-2)
+    y = torch.einsum("...gi,gio->...go", torch.unflatten(x, -1, (len(weight), -1)), weight).flatten(-2)
     return y if bias is None else y + bias
 
 

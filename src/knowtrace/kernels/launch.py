@@ -5,6 +5,7 @@ loop to compile. Here a kernel is a C function of one part of the work, and thre
 is left. The parts depend on the shapes alone, so results do not depend on the number of threads.
 """
 
+# mypy: allow-untyped-calls
 from __future__ import annotations
 
 import contextlib
@@ -13,7 +14,7 @@ import functools
 import threading
 import zlib
 from array import array
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
@@ -29,7 +30,7 @@ from knowtrace.kernels.simd import GRID, I64, INT, NOTHING, Builder, Function, V
 # Multiply-adds, or the like, below which one more part costs more than it saves.
 _PART_WORK = 2_000_000
 _MOST_PARTS = 16
-_MOST_WORDS = 40
+_MOST_WORDS = 48
 
 F = TypeVar("F", bound=Function)
 _numba: Any = numba
@@ -44,11 +45,11 @@ class Job(NamedTuple):
     worker: int
 
 
-_JOB = types.NamedUniTuple(INT, 3, Job)  # type: ignore[no-untyped-call]
+_JOB = types.NamedUniTuple(INT, 3, Job)
 _TYPES = {"Job": _JOB, "Grid": GRID, "int": INT, "bool": types.boolean}
 
 
-@primitive(types.UniTuple(INT, 2), _JOB, INT)  # type: ignore[no-untyped-call]
+@primitive(types.UniTuple(INT, 2), _JOB, INT)
 def share(builder: Builder, job: Value, count: Value) -> Value:
     """The start and the end of this job's part of range(count)."""
     part, parts = builder.extract_value(job, 0), builder.extract_value(job, 1)
@@ -63,6 +64,11 @@ def share(builder: Builder, job: Value, count: Value) -> Value:
 def split(count: int, work: int) -> int:
     """Into how many parts to cut `count` items that each take `work`: a power of two, for even shares."""
     return 1 << max(min(count, count * work // _PART_WORK, _MOST_PARTS), 1).bit_length() - 1
+
+
+def workers(parts: int) -> int:
+    """The most threads that work on a call."""
+    return 1 if parts == 1 else min(parts, torch.get_num_threads())
 
 
 def helper(function: F) -> F:
@@ -114,7 +120,7 @@ def _advance(builder: Builder, call: Value, word: Value) -> Value:
 
 @primitive(types.boolean, INT, INT, INT)
 def _run_part(builder: Builder, call: Value, part: Value, worker: Value) -> Value:
-    """Call the kernel unless the parts have run out. C lets a function ignore words that it has no use for."""
+    """Call the kernel unless the parts have run out. A C function ignores words past its parameters."""
     words = builder.inttoptr(call, I64.as_pointer())
     code, parts, *rest = (builder.load(builder.gep(words, [I64(word)])) for word in range(2, _MOST_WORDS))
     arguments = [part, parts, worker, *rest]
@@ -162,6 +168,8 @@ class Kernel:
     """
 
     def __init__(self, function: Function) -> None:
+        if 1 + sum({_JOB: 3, GRID: 2}.get(kind, 1) for kind in _parameters(function)) > _MOST_WORDS:
+            raise TypeError(f"{function.__name__} has more parameters than a call can hold")
         self.function = function
 
     @functools.cached_property
@@ -183,13 +191,16 @@ class Kernel:
                 alive.append(tensor := argument.contiguous())
                 words += tensor.data_ptr(), tensor.shape[-1]
         call = array("q", words + [0] * (_MOST_WORDS - len(words)))
-        _team()(call.buffer_info()[0], 1 if parts == 1 else min(parts, torch.get_num_threads()))
+        _team()(call.buffer_info()[0], workers(parts))
 
 
-def fusable(*tensors: Tensor | None) -> bool:
-    """Whether kernels can take these: real float32 data on the CPU, with no export or tracing under way."""
+def fusable(*tensors: Tensor | None, shapes: Sequence[Sequence[int]] = ()) -> bool:
+    """Whether kernels can take these: float32 data on the CPU, of the shapes given, and not being exported."""
     if _numba.config.DISABLE_JIT or torch.compiler.is_compiling() or torch._C._is_tracing():
         return False
+    for tensor, shape in zip(tensors, shapes, strict=False):
+        if tensor is not None and tensor.shape != shape:
+            return False
     for tensor in tensors:
         if tensor is not None and not (
             type(tensor) in (Tensor, nn.Parameter)
@@ -212,11 +223,11 @@ class Fused(torch.autograd.Function):
     """A forward and a backward kernel. Gradients of gradients need the plain twin."""
 
     def __init_subclass__(cls) -> None:
-        cls.backward = staticmethod(torch.autograd.function.once_differentiable(cls.backward))  # type: ignore[method-assign]
+        cls.backward = staticmethod(torch.autograd.function.once_differentiable(cls.backward))  # type: ignore[assignment]
 
     @classmethod
     def run(cls, *arguments: Any) -> Any:
         """`apply`, without its overhead when gradients are off."""
         if torch.is_grad_enabled():
-            return cls.apply(*arguments)  # type: ignore[no-untyped-call]
+            return cls.apply(*arguments)
         return cls.forward(_Forgetful(), *arguments)

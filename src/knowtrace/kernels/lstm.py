@@ -30,12 +30,11 @@ def plain_lstm(inputs: Tensor, recurrent: Tensor, memory: Tensor) -> tuple[Tenso
 
 def lstm(inputs: Tensor, recurrent: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
     """`plain_lstm`, with no gradient through the memory where it is fused."""
-    rows, _, gates = inputs.shape
-    width = gates // 4
-    fits = (
-        gates % (4 * LANES) == 0 and recurrent.shape == (width, gates) and memory.shape == (rows, 2 * width)
+    (rows, steps, _), width = inputs.shape, recurrent.shape[0]
+    shapes = (rows, steps, 4 * width), (width, 4 * width), (rows, 2 * width)
+    run = (
+        _LSTM.run if width % LANES == 0 and fusable(inputs, recurrent, memory, shapes=shapes) else plain_lstm
     )
-    run = _LSTM.run if fits and fusable(inputs, recurrent, memory) else plain_lstm
     h, memory = run(inputs, recurrent, memory)
     return h, memory
 

@@ -1,5 +1,6 @@
 """The matrix product that kernels share, for matrices small enough to stay in the CPU's caches."""
 
+# mypy: allow-untyped-calls
 from __future__ import annotations
 
 from llvmlite import ir
@@ -18,9 +19,12 @@ from knowtrace.kernels.simd import (
     Grid,
     Value,
     address,
+    get,
     given,
     multiply_add,
     primitive,
+    put,
+    splat,
     spread,
 )
 
@@ -46,7 +50,7 @@ def _tile(rows: int, columns: int) -> Function:
         depth: Value,
     ) -> None:
         lines = [builder.add(row, I64(offset)) for offset in range(rows)]
-        sums = [cgutils.alloca_once_value(builder, wide(None)) for _ in lines]  # type: ignore[no-untyped-call]
+        sums = [cgutils.alloca_once_value(builder, wide(None)) for _ in lines]
         with builder.if_then(given(builder, start)):
             for line, held in zip(lines, sums, strict=True):
                 builder.store(builder.load(address(builder, start, line, column, wide), align=4), held)
@@ -94,3 +98,14 @@ def matmul(out: Grid, start: Grid, a: Grid, b: Grid, flip: bool, rows: int, colu
                 for lane in range(column, column + width, LANES):
                     _narrow_row(out, start, a, b, flip, row, lane, depth)
         column += width
+
+
+@routine
+def transpose(out: Grid, a: Grid, rows: int, columns: int) -> None:
+    """out = a.T for a [rows, columns], with zeros up to the end of each row's last Vector."""
+    for top in range(0, rows, LANES):
+        for column in range(columns):
+            out[column, top] = splat(0)
+        for row in range(top, min(top + LANES, rows)):
+            for column in range(columns):
+                put(out, column, row, get(a, row, column))

@@ -5,6 +5,7 @@ matrix that knows no bounds: `grid[row, column]` is the Vector that starts there
 a view, and `grid[row::step, column:]` a view of every so many rows.
 """
 
+# mypy: allow-untyped-calls
 from __future__ import annotations
 
 import math
@@ -14,7 +15,8 @@ from typing import Any, Protocol, TypeAlias
 
 from llvmlite import ir
 from numba.core import cgutils, types
-from numba.core.datamodel import models, register_default
+from numba.core.datamodel import models
+from numba.core.datamodel.registry import register_default
 from numba.core.imputils import lower_builtin
 from numba.core.typing.templates import ConcreteTemplate, Signature, infer_global
 
@@ -39,7 +41,7 @@ class Native(types.Type):
     """A Numba type that is one LLVM value."""
 
     def __init__(self, name: str, llvm: Any) -> None:
-        super().__init__(f"knowtrace.{name}")  # type: ignore[no-untyped-call]
+        super().__init__(f"knowtrace.{name}")
         self.llvm = llvm
 
 
@@ -47,9 +49,7 @@ VECTOR = Native("Vector", _FLOATS)
 GRID = Native("Grid", ir.LiteralStructType([I64, I64]))  # An address, and the floats from row to row.
 INT, FLOAT, NOTHING = types.int64, types.float64, types.none
 
-_register: Any = register_default
-_Model: Any = models.PrimitiveModel
-_register(Native)(lambda manager, native: _Model(manager, native, native.llvm))
+register_default(Native)(lambda manager, native: models.PrimitiveModel(manager, native, native.llvm))
 
 
 def primitive(
@@ -80,7 +80,7 @@ def spread(builder: Builder, value: Value, lanes: int = LANES) -> Value:
 
 def multiply_add(builder: Builder, a: Value, b: Value, c: Value) -> Value:
     name, kind = f"llvm.fmuladd.v{a.type.count}f32", ir.FunctionType(a.type, [a.type] * 3)
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b, c])  # type: ignore[no-untyped-call]
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), [a, b, c])
 
 
 def address(builder: Builder, grid: Value, row: Value, column: Value, kind: Any = F32) -> Value:
@@ -97,7 +97,7 @@ def _all(number: float, kind: Any = _FLOATS) -> Value:
 
 # Grids.
 
-_PLACE = types.UniTuple(INT, 2)  # type: ignore[no-untyped-call]
+_PLACE = types.UniTuple(INT, 2)
 
 
 def _vector_at(builder: Builder, grid: Value, place: Value) -> Value:
@@ -114,8 +114,8 @@ def _store(builder: Builder, grid: Value, place: Value, vector: Value) -> None:
     builder.store(vector, _vector_at(builder, grid, place), align=4)
 
 
-@primitive(GRID, GRID, types.Tuple([types.slice2_type] * 2), spelled=[operator.getitem])  # type: ignore[no-untyped-call]
-@primitive(GRID, GRID, types.Tuple([types.slice3_type, types.slice2_type]), spelled=[operator.getitem])  # type: ignore[no-untyped-call]
+@primitive(GRID, GRID, types.Tuple([types.slice2_type] * 2), spelled=[operator.getitem])
+@primitive(GRID, GRID, types.Tuple([types.slice3_type, types.slice2_type]), spelled=[operator.getitem])
 def _view(builder: Builder, grid: Value, slices: Value) -> Value:
     row, step, column = (builder.extract_value(slices, field) for field in ([0, 0], [0, 2], [1, 0]))
     view = builder.insert_value(grid, builder.ptrtoint(address(builder, grid, row, column), I64), 0)

@@ -11,7 +11,7 @@ from knowtrace.layers.state import State
 
 
 class LSTM(nn.Module):
-    """One layer of `nn.LSTM`, with its gate order and initial law, its weights transposed and its biases summed."""
+    """One layer of `nn.LSTM`, with its weights transposed and its two biases summed."""
 
     def __init__(self, input_size: int, width: int) -> None:
         super().__init__()

@@ -17,12 +17,9 @@ from knowtrace.kernels.conv import conv_silu
 from knowtrace.kernels.dense import linear
 from knowtrace.kernels.mlstm import mlstm
 from knowtrace.kernels.norm import norm
-from knowtrace.kernels.slstm import slstm
+from knowtrace.kernels.slstm import NO_MASS, slstm
 from knowtrace.layers.basic import Dropout
 from knowtrace.layers.state import State
-
-# Far below any gate, so that the first step's stabiliser is its input gate.
-NO_PEAK = -1e30
 
 
 class Projection(nn.Module):
@@ -60,9 +57,10 @@ class CausalConv(nn.Module):
 
     def forward(self, x: Tensor, state: State) -> Tensor:
         kernel, width = self.weight.shape
-        y, past = conv_silu(x, self.weight, self.bias, state.carried("past", kernel - 1, width))
-        state.keep("past", past)
-        return y
+        past = state.carried("past", kernel - 1, width)
+        recent = torch.cat([past, x.detach()[:, -kernel:]], 1)
+        state.keep("past", recent[:, recent.shape[1] - kernel + 1 :])
+        return conv_silu(x, self.weight, self.bias, past)
 
 
 class SLSTMBlock(nn.Module):
@@ -85,7 +83,7 @@ class SLSTMBlock(nn.Module):
         self.conv = CausalConv(width, kernel)
         self.input_forget = Projection(heads, size, 2 * size, spread=small)
         self.value_output = Projection(heads, size, 2 * size, spread=small)
-        self.recurrent = nn.Parameter(torch.zeros(heads, 4 * size, size))
+        self.recurrent = nn.Parameter(torch.zeros(2, heads, size, 2 * size))
         self.dropout = Dropout(dropout)
         self.head_norm = Norm(width, heads)
         self.feed_norm = Norm(width)
@@ -98,19 +96,19 @@ class SLSTMBlock(nn.Module):
     def forward(self, x: Tensor, state: State) -> Tensor:
         width = x.shape[-1]
         u = self.norm(x)
-        h, memory, peak = slstm(
+        h, memory, mass = slstm(
             self.input_forget(self.conv(u, state)),
             self.value_output(u),
             self.recurrent,
-            state.carried("memory", 3, width),
-            state.carried("peak", width, fill=NO_PEAK),
+            state.carried("memory", 2 * width),
+            state.carried("mass", width, fill=NO_MASS),
         )
         state.keep("memory", memory)
-        state.keep("peak", peak)
+        state.keep("mass", mass)
         x = x + self.head_norm(self.dropout(h))
         u = self.feed_norm(x)
-        y: Tensor = self.down(self.up_gate(u).relu() * self.up(u))
-        return x + y
+        y: Tensor = x + self.down(self.up_gate(u).relu() * self.up(u))
+        return y
 
 
 class MLSTMBlock(nn.Module):
