@@ -9,11 +9,11 @@ import polars as pl
 
 from knowtrace.data.log import NONE, Log, Mask
 from knowtrace.data.reading.assembly import ONE_ROW_PER_CONCEPT
+from knowtrace.data.reading.clock import REAL_DATES
 from knowtrace.data.reading.table import counted, quoted
 from knowtrace.data.times import DAY
 
 FEW_ANSWERS, FEW_LEARNERS, SHORT_HISTORY = 1_000, 20, 3
-EARLIEST_TIME = 631_152_000  # 1990
 
 
 def summarise(log: Log) -> dict[str, Any]:
@@ -84,15 +84,20 @@ def about_rows(log: Log) -> Iterator[str]:
 def about_times(log: Log) -> Iterator[str]:
     if log.time is None:
         return
+    if len(log) > 1 and log.time.min() == log.time.max():
+        yield "All times are tied, so events keep the file's order. Check the column (--time-column)."
+        return
     tied = same_as_before(log, log.time)
     if tied.any():
         at_once = tied | np.roll(tied, -1)
-        keys = pl.DataFrame([np.cumsum(~tied), log.question, log.concept_set, log.correct]).filter(at_once)
+        columns = [np.cumsum(~tied), log.question, log.concept_set, log.correct, log.bundle]
+        keys = pl.DataFrame([values[at_once] for values in columns if values is not None], orient="col")
         repeats = np.zeros(len(log), bool)
         repeats[at_once] = ~keys.select(pl.struct(pl.all()).is_first_distinct()).to_series().to_numpy()
         if repeats.any():
             yield (
-                f"Possible duplicates: the same question, answer and time come again in {some_events(log, repeats)}. "
+                f"Possible duplicates: the same question, answer and time come again "
+                f"in {some_events(log, repeats)}. "
                 "They count as retries. Remove them, or name an event id with --event-id-column."
             )
     if log.bundle is not None:
@@ -101,14 +106,14 @@ def about_times(log: Log) -> Iterator[str]:
         yield f"Tied times in {some_events(log, tied)}. " + (
             "Each tie is a bundle, whose events do not see each other's answers."
             if log.clock_has_seconds
-            else "The clock is too coarse to order them. If they were submitted together, give --bundle-column."
+            else "They keep the file's order. If they were submitted together, give --bundle-column."
         )
     future = log.time > now() + DAY
     # A clock that starts near zero is relative, and only its negative times are wrong.
-    early = log.time < (EARLIEST_TIME if np.median(log.time) > EARLIEST_TIME else 0)
+    early = log.time < (REAL_DATES if np.median(log.time) > REAL_DATES else 0)
     for marked, when in ((future, "in the future"), (early, "long before the rest")):
         if marked.any():
-            yield f"Impossible times, {when}, in {some_events(log, marked)}. Check the column and --time-unit."
+            yield f"Impossible times, {when}, in {some_events(log, marked)}. Check --time-unit."
 
 
 def about_bundles(log: Log) -> Iterator[str]:
@@ -120,6 +125,6 @@ def about_bundles(log: Log) -> Iterator[str]:
     returns[opens] = ~keys.is_first_distinct().to_numpy()
     if returns.any():
         yield (
-            f"A bundle id comes back after other events, at {some_events(log, returns)}. Its later events see "
-            "nothing since the bundle began. Give each attempt an id of its own (--bundle-column)."
+            f"A bundle id comes back after other events, at {some_events(log, returns)}. Its later events "
+            "see nothing since the bundle began. Give each attempt an id of its own (--bundle-column)."
         )

@@ -13,7 +13,7 @@ from knowtrace.data.reading.bank import Bank
 from knowtrace.data.reading.clock import coarseness, times_of
 from knowtrace.data.reading.concepts import Concepts, concepts_of
 from knowtrace.data.reading.events import continues_event, first_with_same_id, ordered
-from knowtrace.data.reading.options import ReadOptions
+from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import Table, counted
 
 ONE_ROW_PER_CONCEPT = "The file has one row per concept"
@@ -45,10 +45,10 @@ class Events:
         return events
 
 
-def assemble(table: Table, options: ReadOptions, bank: Bank | None) -> Log:
+def assemble(table: Table, options: Settings, bank: Bank | None) -> Log:
     learner, question, concepts = identities(table, options, bank)
     values: dict[str, NDArray[Any]] = {"learner": learner.codes, "question": question.codes}
-    values["correct"] = cells.answers(table, options.pass_mark)
+    values["correct"] = cells.answers(table, options)
     if table.has("time") and (time := times_of(table, options, values["correct"])) is not None:
         values["time"] = time
     values |= {role: cells.ids(table, role).codes for role in ("event_id", "bundle") if table.has(role)}
@@ -95,14 +95,13 @@ def assemble(table: Table, options: ReadOptions, bank: Bank | None) -> Log:
 
 
 def identities(
-    table: Table, options: ReadOptions, bank: Bank | None
+    table: Table, options: Settings, bank: Bank | None
 ) -> tuple[cells.Coded, cells.Coded, Concepts]:
     """Who answered what. Rows that do not say are skipped."""
     if table.frame.is_empty():
-        raise table.error(" ".join(["the log is empty: it has no rows of answers.", *table.notes]))
-    notes = len(table.notes)
+        raise table.error(" ".join(["the log is empty: it has no rows of answers.", *table.all_notes()]))
     learner, question = cells.ids(table, "learner"), cells.ids(table, "question")
-    concepts = concepts_of(table, "concept", options.concept_separator)
+    concepts = concepts_of(table, "concept", options)
     if bank:
         concepts = bank.concepts_for(table, question, concepts)
     nameless = learner.codes == NONE
@@ -111,7 +110,6 @@ def identities(
         aimless &= (concepts.sets[:, 0] == NONE)[concepts.codes]
     if not nameless.any() and not aimless.any():
         return learner, question, concepts
-    del table.notes[notes:]
     table.skip(nameless, "without a learner")
     table.skip(aimless[~nameless], "with neither a question nor a concept")
     return identities(table, options, bank)
@@ -129,8 +127,8 @@ def merge_by_id(table: Table, events: Events) -> Events:
         if len(differs):
             other = table.place(int(events.rows[first[differs[0]]]))
             raise table.error(
-                f"it has the same event id as {other}, but another {noun}. If the column marks answers that "
-                "were submitted together, name it with --bundle-column; and give --event-id-column none.",
+                f"it has the same event id as {other}, but another {noun}. If the column marks answers "
+                "submitted together, give it as --bundle-column, with --event-id-column none.",
                 events.rows[differs[0]],
             )
     table.notes.append(f"Merged {counted(repeats, 'row')} into an earlier row with the same event id.")
@@ -165,7 +163,7 @@ def folds(table: Table, learner: cells.Coded) -> Ints:
     differs = per_learner[learner.codes] != per_row
     if differs.any():
         raise table.error(
-            "a learner's fold must be one whole number on all their rows. Fix it, or give --fold-column none.",
+            "a learner's fold must be the same whole number throughout. Fix it, or give --fold-column none.",
             int(differs.argmax()),
         )
     return per_learner

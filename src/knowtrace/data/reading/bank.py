@@ -8,10 +8,10 @@ import numpy as np
 import polars as pl
 
 from knowtrace.data.log import NONE
-from knowtrace.data.reading.cells import Coded, ids, is_blank, scores
+from knowtrace.data.reading.cells import Coded, ids, is_blank, scores, stripped
 from knowtrace.data.reading.columns import recognise
 from knowtrace.data.reading.concepts import Concepts, concepts_of
-from knowtrace.data.reading.options import ReadOptions
+from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import Table, counted, listed, quoted
 
 
@@ -22,16 +22,17 @@ class Bank:
     concepts: Concepts  # one row per question
 
     @classmethod
-    def of(cls, table: Table, options: ReadOptions) -> Bank:
+    def of(cls, table: Table, options: Settings) -> Bank:
         if table.frame.is_empty():
             raise table.error("the file given as --questions has no rows.")
         id_column = question_column(table, options)
         question = ids(table, id_column)
-        separator = options.concept_separator or (";" if table.has("tags", "explanation_id") else None)
+        if table.has("bundle_id", "correct_answer", "tags"):  # EdNet and Riiid, where -1 is no tag
+            table.add(
+                "tags", stripped(table["tags"]).replace("-1", None).str.replace_all(";", " ").str.split(" ")
+            )
         concept_column = table.find(options.concept or "") or recognise(table, "concept", {id_column})
-        concepts = (
-            concepts_of(table, concept_column, separator) if concept_column else matrix(table, id_column)
-        )
+        concepts = concepts_of(table, concept_column, options) if concept_column else matrix(table, id_column)
         named = np.flatnonzero(question.codes != NONE)
         united = concepts.take(named).united(question.codes[named], len(question.values))
         table.skip(question.codes == NONE, "without a question")
@@ -46,10 +47,11 @@ class Bank:
         absent = question.values.filter(places == NONE)
         if len(absent) == len(places):
             raise self.table.error(
-                f"--questions gives concepts to none of the log's questions. It lists {listed(self.questions, 3)}, "
+                f"--questions gives concepts to none of the log's questions. "
+                f"It lists {listed(self.questions, 3)}, "
                 f"and the log has {listed(question.values, 3) or 'no question ids'}."
             )
-        log.notes += [f"In the file of questions: {note}" for note in self.table.notes]
+        log.notes += [f"In the file of questions: {note}" for note in self.table.all_notes()]
         if len(absent):
             log.notes.append(
                 f"--questions gives no concepts for {counted(len(absent), 'question')}: {listed(absent, 3)}."
@@ -58,8 +60,10 @@ class Bank:
         return own.replaced(per_row != NONE, self.concepts.take(per_row[per_row != NONE]))
 
 
-def question_column(table: Table, options: ReadOptions) -> str:
-    named = table.find(options.question or "") or recognise(table, "question") or table.find("id")
+def question_column(table: Table, options: Settings) -> str:
+    given = options.question or options.remembered.question or ""
+    # PTADisc's log names a problem by its place in a set.
+    named = table.find(given, "problem_set_problem_id") or recognise(table, "question") or table.find("id")
     return named or table.columns[0]
 
 

@@ -9,6 +9,7 @@ import polars as pl
 
 from knowtrace.data.log import NONE, Ints
 from knowtrace.data.reading.limits import FIELD_LENGTH
+from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import Table, counted, quoted
 from knowtrace.data.writing import unguard_formulas
 
@@ -51,23 +52,24 @@ def stripped(values: pl.Series) -> pl.Series:
 
 def encode(values: pl.Series) -> Coded:
     """Distinct values as text, in no particular order."""
-    import pyarrow as pa
-
-    arrow = values.to_arrow(compat_level=pl.CompatLevel.newest()) if values.dtype == pl.String else None
-    if arrow is None:
-        arrow = (values if values.dtype.is_numeric() else values.cast(pl.String)).to_arrow()
-    encoded = arrow.dictionary_encode()
-    codes = encoded.indices.cast(pa.int32()).fill_null(NONE).to_numpy()
-    return Coded(codes, as_text(pl.Series(encoded.dictionary)))
+    categories = pl.Categories.random()
+    coded = as_text(values).cast(pl.Categorical(categories))
+    codes = coded.to_physical().cast(pl.Int32).fill_null(NONE).to_numpy()
+    return Coded(codes, categories.to_series().head(codes.max(initial=NONE) + 1))
 
 
 def clean_names(table: Table, column: Coded, role: str) -> pl.Series:
     too_long = column.values.str.len_chars() > FIELD_LENGTH
     if too_long.any():
         raise table.error(
-            f"the {role} is longer than the limit of {FIELD_LENGTH:,} characters.", column.first_row(too_long)
+            f"the {role} cell is longer than the limit of {FIELD_LENGTH:,} characters.",
+            column.first_row(too_long),
         )
     names = stripped(column.values).str.normalize("NFC")
+    if (names == "NA").any():
+        table.notes.append(
+            f"'NA' is read as a name in the {role} column. If it means none, give --missing NA."
+        )
     return unguard_formulas(names) if table.guarded else names
 
 
@@ -116,11 +118,14 @@ def scores(values: pl.Series) -> pl.Series:
     return numbers(text).fill_null(words).fill_null(percentages)
 
 
-def answers(table: Table, pass_mark: float | None) -> Ints:
+def answers(table: Table, options: Settings) -> Ints:
     column = encode(table["correct"])
     score = scores(column.values)
     unknown = score.is_null() & ~is_blank(column.values)
     partial = (score != 0) & (score != 1)
+    pass_mark = options.pass_mark
+    if partial.any() and pass_mark is None and options.remembered.pass_mark is not None:
+        pass_mark = table.settled["pass_mark"] = options.remembered.pass_mark
     if unknown.any() or (pass_mark is None and partial.any()):
         row = column.first_row(unknown if unknown.any() else partial)
         advice = (
@@ -132,9 +137,11 @@ def answers(table: Table, pass_mark: float | None) -> Ints:
     if partial.any():
         count = int(column.spread(partial.fill_null(False).to_numpy(), False).sum())
         table.notes.append(
-            f"{counted(count, 'score')} other than 0 and 1: {pass_mark:g} or more counts as right (--pass-mark)."
+            f"{counted(count, 'score')} other than 0 and 1: "
+            f"{pass_mark:g} or more counts as right (--pass-mark)."
         )
-    right = score >= (pass_mark if pass_mark is not None else 1)
+    is_word = column.values.str.contains(r"^\D*$")  # 'correct' is right whatever the pass mark
+    right = (score == 1).zip_with(is_word, score >= (1 if pass_mark is None else pass_mark))
     return column.spread(right.cast(pl.Int8).fill_null(NONE).to_numpy())
 
 

@@ -1,27 +1,33 @@
 """A log's time column: its values, and whether its ties mean anything."""
 
 import numpy as np
+import polars as pl
 
 from knowtrace.data.log import Floats, Ints
 from knowtrace.data.reading.cells import is_blank
-from knowtrace.data.reading.options import ReadOptions
+from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import Table, counted, quoted
-from knowtrace.data.times import UnknownDateOrder, seconds_of
+from knowtrace.data.times import DateOrder, Seconds, TimeUnit, UnknownDateOrder, seconds_of
 
 SERIAL_DATES = (30_000, 60_000)  # a spreadsheet's day numbers for 1982 to 2064
-COUNTER_LIMIT = 1e8  # as seconds since 1970, too early to be a real date
+REAL_DATES = 631_152_000  # 1990; a clock that shows less counts from a start of its own
 
 
-def times_of(table: Table, options: ReadOptions, correct: Ints) -> Floats | None:
+def times_of(table: Table, options: Settings, correct: Ints) -> Floats | None:
     values = table["time"]
     try:
-        seconds, order = seconds_of(values, options.time_unit, options.date_order)
+        seconds, unit, order = parsed(values, options)
     except UnknownDateOrder as error:
         raise table.error(
             f"the date {quoted(error.example)} could have its day or its month first. "
             "Give --date-order dmy or --date-order mdy.",
-            values.str.normalize("NFKC").str.contains(error.example, literal=True).arg_true()[0],
+            values.cast(pl.String)
+            .str.normalize("NFKC")
+            .str.contains(error.example, literal=True)
+            .arg_true()[0],
         ) from error
+    if unit and not options.time_unit:
+        table.settled["time_unit"] = unit
     if order:
         table.settled["date_order"] = order
         table.notes.append(f"Dates have the {'day' if order == 'dmy' else 'month'} first (--date-order).")
@@ -36,19 +42,34 @@ def times_of(table: Table, options: ReadOptions, correct: Ints) -> Floats | None
             cell = values[int(bad[0])]
             raise table.error(
                 f"{'the answer has no time' if cell is None else quoted(cell) + ' is not a time'}. "
-                "Write times like 2024-03-01T14:30:00Z, or choose another --time-column ('none' for no times).",
+                "Write times like 2024-03-01T14:30:00Z, or give another --time-column ('none' for none).",
                 bad[0],
             )
         table.notes.append(f"{counted(len(unknown), 'row')} with no answer and no time took the last time.")
         seconds = np.nan_to_num(seconds, nan=np.nanmax(seconds))
     low, high = SERIAL_DATES
-    if not (options.time_unit or values.dtype.is_temporal()) and low < seconds.min() and seconds.max() < high:
+    if not (unit or values.dtype.is_temporal()) and low < seconds.min() and seconds.max() < high:
         raise table.error(
             f"times such as {quoted(values[0])} could be a spreadsheet's dates or seconds. "
             "Give --time-unit days or --time-unit s.",
             0,
         )
     return seconds
+
+
+def parsed(values: pl.Series, options: Settings) -> tuple[Seconds, TimeUnit | None, DateOrder | None]:
+    """Uses the remembered unit and order of dates, unless the times themselves speak against them."""
+    unit = options.time_unit
+    try:
+        seconds, order = seconds_of(values, unit, options.date_order)
+    except UnknownDateOrder:
+        if not options.remembered.date_order:
+            raise
+        seconds, order = seconds_of(values, unit, options.remembered.date_order)
+    if not unit and options.remembered.time_unit and not (seconds >= REAL_DATES).all():
+        unit = options.remembered.time_unit
+        seconds, order = seconds_of(values, unit, order)
+    return seconds, unit, order
 
 
 def coarseness(time: Floats, learner: Ints) -> str | None:
@@ -58,7 +79,7 @@ def coarseness(time: Floats, learner: Ints) -> str | None:
     # A look at the first rows settles most logs.
     if not (time[:1000] % 60).any() and not (time % 60).any():
         return "The clock has no seconds"
-    if time.max() < COUNTER_LIMIT and (time == np.floor(time)).all():
+    if time.max() < REAL_DATES and (time == np.floor(time)).all():
         gaps = np.diff(time)[learner[1:] == learner[:-1]]
         if np.count_nonzero(gaps == 1) > np.count_nonzero(gaps) / 2:
             return "The times count steps, not seconds"

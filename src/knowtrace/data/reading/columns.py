@@ -9,7 +9,7 @@ from knowtrace.data.reading.table import Table, key_of, listed, quoted
 USUAL_NAMES = {
     "learner": (
         "learner learner_id",
-        "user_id user uid student_id student stu_id anon_student_id pupil_id pupil participant_id participant",
+        "user_id user uid student_id student stu_id anon_student_id pupil_id pupil participant_id",
         "username email email_address learner_name student_name name",
     ),
     "question": (
@@ -84,10 +84,13 @@ def assign_roles(table: Table, options: ReadOptions, require_answers: bool) -> d
     """Role -> column, for the roles that the table fills."""
     given = {role: name for role in ROLES if (name := getattr(options, role)) is not None}
     roles = {role: named_column(table, name, role) for role, name in given.items() if not is_off(table, name)}
-    taken = {*roles.values(), *filter(None, map(table.find, options.before + options.after))}
-    roles |= {
-        role: column for role in ROLES if role not in given and (column := recognise(table, role, taken))
-    }
+    taken = set(roles.values())
+    extras = set(filter(None, map(table.find, options.before + options.after)))
+    for role in ROLES:
+        # A column named as an extra keeps a role only if its name leaves no doubt.
+        doubtful = {name for name in extras if key_of(name) not in USUAL_NAMES[role][0].split()}
+        if role not in given and (column := recognise(table, role, taken | doubtful)):
+            roles[role] = column
     needs = [("learner",), ("question", "concept")] + [("correct",)] * require_answers
     for need in needs:
         if not roles.keys() & need:

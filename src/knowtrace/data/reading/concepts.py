@@ -8,14 +8,14 @@ import numpy as np
 import polars as pl
 
 from knowtrace.data.log import NONE, Ints, Mask, offsets_of
-from knowtrace.data.reading.cells import Coded, as_text, clean_names, encode, stripped
+from knowtrace.data.reading.cells import Coded, clean_names, encode, stripped
 from knowtrace.data.reading.limits import CONCEPTS_PER_EVENT
-from knowtrace.data.reading.options import OFF
+from knowtrace.data.reading.options import OFF, Settings
 from knowtrace.data.reading.table import Table, quoted
 from knowtrace.data.writing import CONCEPT_SEPARATOR
 from knowtrace.errors import InputError
 
-LIST_JOINER = "\x1f"
+LIST_MARK = "\x01"
 LIST_ITEM = r"""'[^']*'|"[^"]*"|[0-9]+"""
 PRINTED_LIST = rf"^\[\s*(({LIST_ITEM})[\s,]*)*\]$"  # as pandas writes a list into a CSV file
 
@@ -36,7 +36,8 @@ class Concepts:
         if sizes.max(initial=0) > CONCEPTS_PER_EVENT:
             example = quoted(names[int(members[owners == sizes.argmax()][0])])
             raise InputError(
-                f"An event has {sizes.max():,} concepts, {example} among them. The limit is {CONCEPTS_PER_EVENT}."
+                f"An event has {sizes.max():,} concepts, {example} among them. "
+                f"The limit is {CONCEPTS_PER_EVENT}."
             )
         sets = np.full((owner_count, sizes.max(initial=1)), NONE, np.int32)
         sets[owners, np.arange(len(owners)) - offsets_of(sizes)[owners]] = members
@@ -83,17 +84,17 @@ class Concepts:
         return Concepts(self.names.gather(present), renumbered, places.take(self.codes))
 
 
-def concepts_of(table: Table, column: str, separator: str | None) -> Concepts:
-    values = table[column]
-    if isinstance(values.dtype, pl.List | pl.Array):
-        values, separator = joined(values), LIST_JOINER
-    cells = encode(values)
-    text = clean_names(table, cells, "cell of concepts")
-    if separator is None and text.count() and text.str.contains(PRINTED_LIST).all():
+def concepts_of(table: Table, column: str, options: Settings) -> Concepts:
+    cells = encode(unlisted(table[column]))
+    text = clean_names(table, cells, "concept")
+    separator = options.concept_separator
+    if text.str.contains(LIST_MARK, literal=True).any():
+        lists = text.str.split(LIST_MARK)
+    elif separator is None and text.count() and text.str.contains(PRINTED_LIST).all():
         lists = text.str.extract_all(LIST_ITEM).list.eval(pl.element().str.strip_chars("'\""))
     else:
-        separator = separator or separator_of(table, cells, text)
-        lists = text.str.split(LIST_JOINER if separator == OFF else separator)
+        separator = separator or separator_of(table, cells, text, options.remembered.concept_separator)
+        lists = text.str.split(LIST_MARK if separator.lower() == OFF else separator)
     members = pl.DataFrame({"name": lists}).with_row_index("cell").explode("name")
     names = stripped(members["name"])
     coded = Coded(np.arange(len(names)), names).renamed(names)
@@ -102,17 +103,25 @@ def concepts_of(table: Table, column: str, separator: str | None) -> Concepts:
     return Concepts(sets.names, sets.sets, cells.spread(sets.codes[:-1], len(text)))
 
 
-def joined(lists: pl.Series) -> pl.Series:
-    lists = lists.arr.to_list() if isinstance(lists.dtype, pl.Array) else lists
-    if lists.dtype == pl.List(pl.Float64):
-        lists = lists.list.eval(pl.element().map_batches(as_text, pl.String, is_elementwise=True))
-    return lists.cast(pl.List(pl.String)).list.join(LIST_JOINER)
+def unlisted(values: pl.Series) -> pl.Series:
+    """A column of lists as text, with a mark before every item."""
+    if isinstance(values.dtype, pl.Array):
+        values = values.arr.to_list()
+    if not isinstance(values.dtype, pl.List) or values.dtype.inner.is_nested():
+        return values
+    text = values.cast(pl.List(pl.String)).list.join(LIST_MARK)
+    if values.dtype.inner.is_float():
+        text = text.str.replace_all(rf"\.0({LIST_MARK}|$)", "${1}")
+    return (LIST_MARK + text).alias(values.name)
 
 
-def separator_of(table: Table, cells: Coded, text: pl.Series) -> str:
+def separator_of(table: Table, cells: Coded, text: pl.Series, remembered: str | None) -> str:
     """A mark separates concepts only if the pieces between marks also occur in other cells."""
     if text.str.contains(CONCEPT_SEPARATOR, literal=True).any():
         return CONCEPT_SEPARATOR
+    if remembered:
+        table.settled["concept_separator"] = remembered
+        return remembered
     distinct = text.drop_nulls().unique()
     for mark in (";", "|", ","):
         marked = text.str.contains(mark, literal=True)
@@ -137,7 +146,8 @@ def separator_of(table: Table, cells: Coded, text: pl.Series) -> str:
         else:
             raise table.error(
                 f"{example} could be one concept or several. "
-                f"Give --concept-separator '{mark}' to split it, or --concept-separator none to keep it whole.",
+                f"Give --concept-separator '{mark}' to split it, "
+                "or --concept-separator none to keep it whole.",
                 row,
             )
     return CONCEPT_SEPARATOR

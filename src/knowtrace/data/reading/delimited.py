@@ -2,6 +2,8 @@
 
 import csv
 import io
+import re
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 
@@ -10,10 +12,11 @@ import polars as pl
 from knowtrace.data.reading.header import ROWS_SEARCHED, find_header
 from knowtrace.data.reading.limits import COLUMNS
 from knowtrace.data.reading.options import ReadOptions
-from knowtrace.data.reading.table import Table, counted
+from knowtrace.data.reading.table import Table
 from knowtrace.errors import InputError
 
 HEAD_BYTES = 2**20
+BARE_NA = re.compile(rb"NA(?<=[,;\t\n]NA)(?![^,;\t\r\n])")
 
 
 @dataclass(frozen=True)
@@ -54,14 +57,17 @@ def read_delimited(data: bytes, name: str, options: ReadOptions) -> Table:
         )
     if len(layout.header) > COLUMNS:
         raise InputError(f"{name}: it has more than the limit of {COLUMNS:,} columns.")
-    try:
-        frame = parse_quickly(data, layout)
-    except pl.exceptions.PolarsError:
+    if head.startswith('"') and BARE_NA.search(data):
+        # R quotes all text, the header included, and writes an empty cell as a bare NA.
+        data = re.sub(rb'("[^"]*")|' + BARE_NA.pattern, rb"\1", data)
+    frame = None
+    if f'{layout.separator} "' not in head:  # Polars would keep the quotes of such a cell
+        with suppress(pl.exceptions.PolarsError):
+            frame = parse_quickly(data, layout)
+    if frame is None:
         frame = parse_carefully(data, layout, name)
-    table = Table.of(frame, name, layout.header, layout.header_row + 1)
+    table = Table.below_header(frame, name, layout.header, layout.header_row)
     table.guarded = True
-    if layout.header_row > 1:
-        table.notes.append(f"Skipped {counted(layout.header_row - 1, 'row')} above the header.")
     return table
 
 
@@ -85,7 +91,7 @@ def parse_carefully(data: bytes, layout: Layout, name: str) -> pl.DataFrame:
     try:
         lines = islice(text, layout.header_lines, None)
         for row in csv.reader(lines, delimiter=layout.separator, skipinitialspace=True, strict=True):
-            if any(row[width:]):
+            if any(map(str.strip, row[width:])):
                 raise csv.Error(f"it has {len(row)} cells, and the header has {width}")
             rows.append([cell or None for cell in row[:width]] + [None] * (width - len(row)))
     except csv.Error as error:

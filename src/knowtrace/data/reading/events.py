@@ -13,7 +13,7 @@ from knowtrace.data.reading.concepts import Concepts
 
 def ordered(learner: Ints, keys: Sequence[Floats]) -> Ints:
     """Row numbers by learner, then by each key, then as in the file."""
-    # Sorting one number per row is several times faster than a stable argsort, and is all that most logs need.
+    # Sorting one number per row is much faster than a stable argsort, and is all that most logs need.
     rows = learner.astype(np.int64)
     rows <<= 32
     rows |= np.arange(len(rows))
@@ -27,7 +27,7 @@ def ordered(learner: Ints, keys: Sequence[Floats]) -> Ints:
         values = key.take(rows)
         if (undecided & (values[1:] < values[:-1])).any():
             frame = pl.DataFrame([learner, *keys], orient="col")
-            order = frame.select(pl.arg_sort_by(pl.all(), maintain_order=True))
+            order = frame.select(pl.arg_sort_by(frame.columns, maintain_order=True))
             return order.to_series().to_numpy().astype(np.int64)
         undecided &= values[1:] == values[:-1]
     return rows
@@ -44,7 +44,7 @@ def first_with_same_id(learner: Ints, event_id: Ints) -> Ints:
 def continues_event(question: Ints, alike: Sequence[NDArray[Any]], concepts: Concepts) -> Mask:
     """Marks the rows that only add concepts to the event before them.
 
-    Such a row agrees with the row before in its question and in `alike`, and repeats none of the event's concepts.
+    Such a row has the question and the `alike` values of the row before, and none of the event's concepts.
     """
     rows = np.flatnonzero(question[1:] == question[:-1]) + 1
     rows = rows[(question[rows] != NONE) & (concepts.codes[rows] != concepts.codes[rows - 1])]

@@ -17,7 +17,4 @@ def find_header(rows: Sequence[Sequence[str | None]], options: ReadOptions) -> t
     names = [len({key_of(cell[:100]) for cell in row} & known) for row in filled]
     wide = [place for place, row in enumerate(filled) if len(row) > widest / 2 or names[place] > 2]
     best = max(wide, key=names.__getitem__, default=0)
-    # One known name below the first wide row is more likely a value, such as 'correct'.
-    if wide and names[best] < 2 and len(filled[wide[0]]) >= len(filled[best]) - 1 and len(filled[best]) < 3:
-        best = wide[0]
     return best, names[best] if wide else 0

@@ -1,7 +1,7 @@
 """The options of `read_log`. Each is also a command-line flag."""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
@@ -9,6 +9,7 @@ from knowtrace.data.times import DateOrder, TimeUnit
 from knowtrace.errors import InputError
 
 ROLES = ("learner", "question", "concept", "correct", "time", "order", "event_id", "bundle", "fold")
+Defaults = dict[str, Any]
 OFF = "none"  # as a column or a separator: do not look for one
 
 
@@ -17,48 +18,79 @@ class ReadOptions(BaseModel):
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
-    learner: str | None = Field(None, description="The column that names the learner.")
-    question: str | None = Field(None, description="The column that names the question, or 'none'.")
-    concept: str | None = Field(None, description="The column that names the concepts, or 'none'.")
-    correct: str | None = Field(None, description="The column that says whether the answer was right.")
-    time: str | None = Field(None, description="The column with the time of the answer, or 'none'.")
-    order: str | None = Field(None, description="A column of numbers that orders the answers, or 'none'.")
-    event_id: str | None = Field(None, description="A column shared by the rows of one event, or 'none'.")
-    bundle: str | None = Field(None, description="A column shared by answers submitted together, or 'none'.")
-    fold: str | None = Field(None, description="The column with each learner's fold, or 'none'.")
-    before: list[str] = Field([], description="Extra columns that are known before the answer.")
-    after: list[str] = Field([], description="Extra columns that are known only after the answer.")
+    learner: str | None = Field(default=None, description="The column that names the learner.")
+    question: str | None = Field(default=None, description="The column that names the question, or 'none'.")
+    concept: str | None = Field(default=None, description="The column that names the concepts, or 'none'.")
+    correct: str | None = Field(
+        default=None, description="The column that says whether the answer was right."
+    )
+    time: str | None = Field(default=None, description="The column with the time of the answer, or 'none'.")
+    order: str | None = Field(
+        default=None, description="A column of numbers that orders the answers, or 'none'."
+    )
+    event_id: str | None = Field(
+        default=None, description="A column shared by the rows of one event, or 'none'."
+    )
+    bundle: str | None = Field(
+        default=None, description="A column shared by answers submitted together, or 'none'."
+    )
+    fold: str | None = Field(default=None, description="The column with each learner's fold, or 'none'.")
+    before: list[str] = Field(default=[], description="Extra columns that are known before the answer.")
+    after: list[str] = Field(default=[], description="Extra columns that are known only after the answer.")
     concept_separator: str | None = Field(
-        None, min_length=1, description="What separates the concepts in one cell, or 'none'. Default: ~~"
+        default=None,
+        min_length=1,
+        description="What separates the concepts in one cell, or 'none'. Default: ~~",
     )
     questions: str | None = Field(
-        None, description="A file of each question's concepts: a table or a Q-matrix."
+        default=None, description="A file of each question's concepts: a table or a Q-matrix."
     )
     question_columns: list[str] = Field(
-        [], description="In a gradebook, the columns that are questions. Patterns such as 'Q*' work."
+        default=[], description="In a gradebook, the columns that are questions. Patterns such as 'Q*' work."
     )
-    pass_mark: float | None = Field(None, description="The lowest score that counts as right.")
+    pass_mark: float | None = Field(default=None, description="The lowest score that counts as right.")
     date_order: DateOrder | None = Field(
-        None, description="Whether 01/02/2024 has the day or the month first."
+        default=None, description="Whether 01/02/2024 has the day or the month first."
     )
     time_unit: TimeUnit | None = Field(
-        None, description="The unit of times that are numbers; 'days' is a spreadsheet's serial date."
+        default=None, description="The unit of times that are numbers; 'days' is a spreadsheet's serial date."
     )
-    missing: list[str] = Field([], description="Cell values that stand for an empty cell, such as NA.")
-    encoding: str | None = Field(None, description="The encoding of a text file, such as cp1251.")
-    sheet: str | None = Field(None, description="The sheet of a workbook that holds the log.")
+    missing: list[str] = Field(
+        default=[], description="Cell values that stand for an empty cell, such as NA."
+    )
+    encoding: str | None = Field(default=None, description="The encoding of a text file, such as cp1251.")
+    sheet: str | None = Field(default=None, description="The sheet of a workbook that holds the log.")
 
     def given(self) -> dict[str, Any]:
         return self.model_dump(mode="json", exclude_defaults=True)
 
-    def over(self, defaults: Mapping[str, Any]) -> "ReadOptions":
+
+class Settings(ReadOptions):
+    """The options in force, and an earlier log's. Each step decides whether a remembered option fits."""
+
+    remembered: ReadOptions = Field(default=ReadOptions(), exclude=True)
+
+    def over(self, defaults: Defaults) -> Self:
         """These options, with the gaps filled from `defaults`."""
-        return self.model_copy(update={**defaults, **self.given()})
+        if self.remembered.pass_mark is not None:  # the user's earlier choice wins over an export's
+            defaults = {name: value for name, value in defaults.items() if name != "pass_mark"}
+        return self.model_copy(update=defaults | self.given())
+
+    def for_bank(self) -> Self:
+        """For opening the file of questions, where the log's sheet means nothing."""
+        return self.model_copy(
+            update={"sheet": None, "remembered": ReadOptions(encoding=self.remembered.encoding)}
+        )
 
 
 def flag(option: str) -> str:
     """An option's name on the command line."""
     return "--" + option.replace("_", "-") + ("-column" if option in ROLES else "")
+
+
+def settings_of(options: Mapping[str, Any], remembered: Mapping[str, Any]) -> Settings:
+    earlier = checked({name: value for name, value in remembered.items() if name in ReadOptions.model_fields})
+    return Settings(**checked(options).given(), remembered=earlier)
 
 
 def checked(options: Mapping[str, Any]) -> ReadOptions:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,33 +11,115 @@ import polars as pl
 from knowtrace.data.log import Log
 from knowtrace.data.reading.assembly import assemble, extra_column
 from knowtrace.data.reading.bank import Bank
-from knowtrace.data.reading.columns import assign_roles, named_column
-from knowtrace.data.reading.options import ROLES, checked
-from knowtrace.data.reading.sources import find_files, read_file, read_frame
-from knowtrace.data.reading.table import ROW
+from knowtrace.data.reading.cells import as_text
+from knowtrace.data.reading.columns import assign_roles, is_off, named_column
+from knowtrace.data.reading.concepts import unlisted
+from knowtrace.data.reading.exports import unfold_export
+from knowtrace.data.reading.options import ROLES, Settings, flag, settings_of
+from knowtrace.data.reading.sources import find_files, read_source
+from knowtrace.data.reading.table import FILE, ROW, Table, listed, quoted
+from knowtrace.errors import InputError
+
+
+@dataclass(frozen=True)
+class Plain:
+    """A table whose columns are named after their roles."""
+
+    table: Table
+    roles: dict[str, str]
+    options: Settings  # with an export's defaults
 
 
 def read_log(
     source: Any, *, remembered: Mapping[str, Any] | None = None, require_answers: bool = True, **options: Any
 ) -> Log:
+    """Reads a file, a folder or glob of files, or a pandas, Polars or Arrow table; returns a Log as it is.
+
+    `options` are the fields of `ReadOptions`; `questions` may also be a table. `remembered` is an earlier
+    log's `reading`: its options apply where they fit this source and no option says otherwise. Without
+    `require_answers`, the answer column may be absent.
+    """
     if isinstance(source, Log):
         return source
     questions = options.pop("questions", None)
-    given = checked(options)
-    bank = None if questions is None else Bank.of(read_file(Path(questions), given), given)
-    if isinstance(source, str | os.PathLike):
-        table = read_file(find_files(source)[0], given)
-    else:
-        table = read_frame(source)
-    given = given.over({k: v for k, v in (remembered or {}).items() if k not in ROLES or table.has(v)})
-    roles = assign_roles(table, given, require_answers)
-    columns = {role: table.frame[name] for role, name in roles.items()}
+    given = settings_of(options, remembered or {})
+    try:
+        bank = None if questions is None else Bank.of(read_source(questions, given.for_bank()), given)
+        sources = find_files(source, but=questions) if isinstance(source, str | os.PathLike) else [source]
+        parts = []
+        for each in sources:
+            table = read_source(each, given)
+            table.one_of_several = len(sources) > 1
+            parts.append(plain(table, given, bank, require_answers))
+        whole = parts[0] if len(parts) == 1 else joined(parts, str(source))
+        log = assemble(whole.table, whole.options, bank)
+    except OSError as error:
+        raise InputError(f"{error.filename or source}: cannot read it: {error.strerror or error}.") from error
+    reading = whole.table.settled | given.given()
+    if isinstance(questions, str | os.PathLike):
+        reading["questions"] = Path(questions).name
+    return replace(log, reading=reading, columns=whole.roles, notes=whole.table.all_notes())
+
+
+def plain(table: Table, given: Settings, bank: Bank | None, require_answers: bool) -> Plain:
+    fitting = fitting_columns(table, given)
+    table.settled |= fitting
+    options = unfold_export(table, given.over(fitting), bank)
+    roles = assign_roles(table, options, require_answers)
+    sources = dict(roles)
     for option in ("before", "after"):
-        columns |= {
-            extra_column(n): table.frame[named_column(table, n, option)] for n in getattr(given, option)
+        sources |= {
+            extra_column(name): named_column(table, name, option) for name in getattr(options, option)
         }
-    nothing = pl.repeat(None, table.frame.height, dtype=pl.String, eager=True)
-    columns = dict.fromkeys(("question", "concept", "correct"), nothing) | columns
-    table.frame = pl.DataFrame({ROW: table.frame[ROW], **columns})
-    log = assemble(table, given, bank)
-    return replace(log, reading=table.settled | given.given(), columns=roles, notes=tuple(table.notes))
+    for name in options.before:
+        if table.find(name) in (roles.get("correct"), *map(table.find, options.after)):
+            raise table.error(f"--before names {quoted(name)}, which is known only after the answer.")
+    columns = {use: table.frame[column] for use, column in sources.items()}
+    if "concept" in columns:
+        columns["concept"] = unlisted(columns["concept"])
+    for values in columns.values():
+        if values.dtype.is_nested() or values.dtype in (pl.Object, pl.Binary):
+            raise table.error(
+                f"the column {quoted(values.name)} must hold text or numbers, not {values.dtype}."
+            )
+    unused = [name for name in table.columns if table.headers.get(name) and name not in sources.values()]
+    if unused:
+        table.notes.append(f"Columns not used: {listed(unused)}.")
+    always = dict.fromkeys(("question", "concept", "correct"), table.nothing())
+    table.frame = pl.DataFrame({ROW: table.frame[ROW], **always, **columns})
+    return Plain(table, roles, options)
+
+
+def fitting_columns(table: Table, given: Settings) -> dict[str, Any]:
+    """The remembered choices of columns that this table can follow."""
+    remembered = {
+        name: value for name, value in given.remembered.given().items() if name not in given.given()
+    }
+    fitting = {
+        role: name
+        for role in ROLES
+        if (name := remembered.get(role)) and (table.has(name) or is_off(table, name))
+    }
+    for option in remembered.keys() & {"before", "after"}:
+        fitting[option] = [name for name in remembered[option] if table.has(name)]
+        if absent := [name for name in remembered[option] if not table.has(name)]:
+            table.notes.append(f"The earlier log had the extras {listed(absent)}, and this one lacks them.")
+    return fitting
+
+
+def joined(parts: list[Plain], name: str) -> Plain:
+    first = parts[0]
+    table = Table(pl.DataFrame(), name, guarded=first.table.guarded, notes=[f"Read {len(parts):,} files."])
+    for part in parts:
+        for role in part.roles.keys() ^ first.roles.keys():
+            has, lacks = (part, first) if role in part.roles else (first, part)
+            raise lacks.table.error(
+                f"it has no {role} column, but {has.table.name} has. Add one, or give {flag(role)} none."
+            )
+        if part.options.model_dump(exclude=set(ROLES)) != first.options.model_dump(exclude=set(ROLES)):
+            raise part.table.error(f"it is not laid out like {first.table.name}. Read the two apart.")
+        table.absorb(part.table)
+    frames = [part.table.frame.with_columns(pl.lit(Path(part.table.name).name).alias(FILE)) for part in parts]
+    mixed = [name for name in frames[0].columns if len({frame.schema[name] for frame in frames}) > 1]
+    table.frame = pl.concat(frame.with_columns(as_text(frame[name]) for name in mixed) for frame in frames)
+    return Plain(table, first.roles, first.options)

@@ -5,6 +5,7 @@ import glob
 import gzip
 import io
 import lzma
+import math
 import os
 import re
 import zipfile
@@ -13,21 +14,35 @@ from pathlib import Path
 from typing import Any
 
 import polars as pl
+import polars.selectors as cs
 
 from knowtrace.data.reading.delimited import read_delimited
+from knowtrace.data.reading.jsons import JSON_START, read_json
 from knowtrace.data.reading.limits import UNPACKED_RATIO, unpacked_limit
-from knowtrace.data.reading.options import ReadOptions
-from knowtrace.data.reading.table import Table, listed
+from knowtrace.data.reading.options import Settings
+from knowtrace.data.reading.table import ROW, Table, listed
+from knowtrace.data.reading.workbooks import read_workbook
 from knowtrace.errors import InputError
 
 SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".parquet", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ods"}
+UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be"]
+DAMAGE = (
+    OSError,
+    EOFError,
+    RuntimeError,
+    zlib.error,
+    lzma.LZMAError,
+    zipfile.BadZipFile,
+    pl.exceptions.PolarsError,
+    pl.exceptions.PanicException,
+)
 
 
-def find_files(source: str | os.PathLike[str]) -> list[Path]:
+def find_files(source: str | os.PathLike[str], but: object = None) -> list[Path]:
     """A file, the tables in a folder, or the files that match a pattern; by name, with 2 before 10."""
     if not os.fspath(source):
         raise InputError("The file name is empty.")
-    path = Path(source).expanduser()
+    path = Path(os.path.expanduser(source))  # noqa: PTH111  (leaves an unknown ~name as it is)
     if path.is_dir():
         found = [file for file in path.iterdir() if SUFFIXES & {suffix.lower() for suffix in file.suffixes}]
         found = [file for file in found if not file.name.startswith((".", "~$"))]
@@ -35,25 +50,58 @@ def find_files(source: str | os.PathLike[str]) -> list[Path]:
         return [path]
     else:
         found = list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207  (absolute patterns)
-    found = [file for file in found if file.is_file()]
+    left_out = Path(but).resolve() if isinstance(but, str | os.PathLike) else None
+    found = [file for file in found if file.is_file() and file.resolve() != left_out]
     if not found:
         problem = "the folder holds no CSV, Parquet, JSON or Excel file" if path.is_dir() else "no such file"
         raise InputError(f"{source}: {problem}.")
     return sorted(found, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), str(file)))
 
 
-def read_file(path: Path, options: ReadOptions) -> Table:
+def read_source(source: Any, options: Settings) -> Table:
+    """One file or data frame, without the rows that are plainly not data."""
+    table = read_file(Path(source), options) if isinstance(source, str | os.PathLike) else read_frame(source)
+    if missing := options.missing or options.remembered.missing:
+        table.settled["missing"] = missing
+        text = cs.string()
+        table.frame = table.frame.with_columns(pl.when(~text.str.strip_chars().is_in(missing)).then(text))
+    cells = table.frame.drop(ROW)
+    if cells.width and all(column.has_nulls() for column in cells):
+        table.skip(cells.select(pl.all_horizontal(pl.all().is_null())).to_series(), "with no cells filled")
+    texts = [column for column in table.frame if column.dtype == pl.String and table.headers[column.name]]
+    if len(texts) > 2:
+        table.skip((texts[1] == texts[1].name) & (texts[2] == texts[2].name), "repeating the header")
+    return table
+
+
+def read_file(path: Path, options: Settings) -> Table:
     name = str(path)
     try:
         data = unpacked(path.read_bytes(), name)
-    except (OSError, EOFError, RuntimeError, zlib.error, lzma.LZMAError, zipfile.BadZipFile) as error:
-        raise InputError(f"{name}: cannot read it: {getattr(error, 'strerror', None) or error}.") from error
-    if data.startswith(b"PAR1"):
-        return Table.of(pl.read_parquet(data), name)
-    text, encoding = as_utf8(data, name, options.encoding)
+        if data.startswith((b"PAR1", b"ARROW1")):
+            table = Table.of(
+                (pl.read_parquet if data.startswith(b"PAR1") else pl.read_ipc)(io.BytesIO(data)), name
+            )
+        elif data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+            table = read_workbook(data, name, options)
+        else:
+            table = read_text(data, name, options)
+    except DAMAGE as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
+        raise InputError(f"{name}: cannot read it: {cause}.") from error
+    table.stem = re.sub(r"(\.[A-Za-z][A-Za-z0-9]{1,6}){1,2}$", "", path.name)
+    return table
+
+
+def read_text(data: bytes, name: str, options: Settings) -> Table:
+    text, encoding = as_utf8(data, name, options)
     if not text or text.isspace():
         raise InputError(f"{name}: the file is empty.")
-    table = read_delimited(text, name, options)
+    if b"\0" in text[:4096]:
+        raise InputError(
+            f"{name}: it is not CSV, Parquet, JSON or a workbook. If it is text, give --encoding."
+        )
+    table = read_json(text.decode(), name) if JSON_START.match(text) else read_delimited(text, name, options)
     if not options.encoding and not encoding.startswith(("utf", "ascii")):
         table.notes.append(f"Read the text as {encoding}. If names look wrong, give --encoding.")
     return table
@@ -95,13 +143,20 @@ def unpacked(data: bytes, name: str) -> bytes:
     return contents.getvalue()
 
 
-def as_utf8(data: bytes, name: str, encoding: str | None) -> tuple[bytes, str]:
+def as_utf8(data: bytes, name: str, options: Settings) -> tuple[bytes, str]:
+    """The text in UTF-8, and the encoding that it had."""
+    if data.isascii() and b"\0" not in data[:100] and not options.encoding:
+        return data, "ascii"  # saves two copies of a large file
     from charset_normalizer import from_bytes
 
-    match = from_bytes(data, cp_isolation=[encoding] if encoding else None).best()
+    # A log has too few words to tell code pages apart, so only one is tried.
+    tried = [options.encoding] if options.encoding else [*UNICODE, options.remembered.encoding or "cp1252"]
+    match = from_bytes(data, cp_isolation=tried, threshold=math.inf, preemptive_behaviour=False).best()
     if match is None:
-        raise InputError(f"{name}: it is not a table in a known format and encoding. Try --encoding.")
-    return match.output().removeprefix(b"\xef\xbb\xbf"), match.encoding
+        raise InputError(
+            f"{name}: it is not text in {' or '.join(tried)}. Name its encoding with --encoding."
+        )
+    return str(match).removeprefix("\ufeff").encode(), match.encoding
 
 
 def read_frame(source: Any) -> Table:

@@ -7,6 +7,7 @@ import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import lru_cache
+from pathlib import Path
 from typing import Any
 
 import polars as pl
@@ -43,7 +44,10 @@ class Table:
     name: str
     headers: dict[str, str] = field(default_factory=dict)  # column -> its header, where headers repeat
     guarded: bool = False  # a text file, where an apostrophe may guard a formula
+    stem: str | None = None  # the file's name without its endings
+    one_of_several: bool = False
     notes: list[str] = field(default_factory=list)
+    skipped: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict)  # count and first place
     settled: dict[str, Any] = field(default_factory=dict)  # options that the cells themselves decided
 
     @classmethod
@@ -58,6 +62,13 @@ class Table:
         frame = frame.rename(dict(zip(frame.columns, names, strict=True)))
         return cls(frame.with_row_index(ROW, first_row), name, names)
 
+    @classmethod
+    def below_header(cls, frame: pl.DataFrame, name: str, headers: Iterable[str], header_row: int) -> Table:
+        table = cls.of(frame, name, headers, header_row + 1)
+        if header_row > 1:
+            table.skipped["row", "above the header"] = header_row - 1, "row 1"
+        return table
+
     @property
     def columns(self) -> list[str]:
         return [name for name in self.frame.columns if name not in (ROW, FILE)]
@@ -65,7 +76,7 @@ class Table:
     def find(self, *names: str) -> str | None:
         """The first of these columns that the table has, however it is spelled."""
         columns = self.columns
-        by_key = {key_of(column): column for column in reversed(columns)}
+        by_key = {key: column for column in reversed(columns) if (key := key_of(column))}
         found = (name if name in columns else by_key.get(key_of(name)) for name in names)
         return next(filter(None, found), None)
 
@@ -73,7 +84,11 @@ class Table:
         return all(map(self.find, names))
 
     def __getitem__(self, name: str) -> pl.Series:
-        return self.frame.get_column(self.find(name) or name)
+        return self.frame.get_column(name if name in self.frame else self.find(name) or name)
+
+    def nothing(self) -> pl.Series:
+        """A column of empty cells."""
+        return pl.repeat(None, self.frame.height, dtype=pl.String, eager=True)
 
     def add(self, name: str, values: pl.Series) -> str:
         self.frame = self.frame.with_columns(values.alias(name))
@@ -83,9 +98,26 @@ class Table:
         """The only way to lose a row: it is counted in the notes."""
         rows = pl.Series(rows).fill_null(False)
         if rows.any():
-            first = self.place(rows.arg_true()[0])
-            self.notes.append(f"Skipped {counted(int(rows.sum()), noun)} {what} (first: {first}).")
+            self.count_skipped((noun, what), int(rows.sum()), self.place(rows.arg_true()[0]))
             self.frame = self.frame.filter(~rows)
+
+    def count_skipped(self, reason: tuple[str, str], count: int, first: str) -> None:
+        earlier, first = self.skipped.get(reason, (0, first))
+        self.skipped[reason] = earlier + count, first
+
+    def absorb(self, other: Table) -> None:
+        """Takes over what is known about one of several files."""
+        self.notes += other.notes
+        self.settled |= other.settled
+        for reason, (count, first) in other.skipped.items():
+            self.count_skipped(reason, count, f"{Path(other.name).name}, {first}")
+
+    def all_notes(self) -> tuple[str, ...]:
+        skips = (
+            f"Skipped {counted(count, noun)} {what} (first: {first})."
+            for (noun, what), (count, first) in self.skipped.items()
+        )
+        return (*dict.fromkeys(self.notes), *skips)
 
     def place(self, index: int) -> str:
         file = f"{self.frame[FILE][index]}, " if FILE in self.frame.columns else ""

@@ -1,0 +1,145 @@
+"""Tables with a row per learner or attempt and a column per question."""
+
+import re
+from collections.abc import Mapping
+from fnmatch import fnmatchcase
+
+import numpy as np
+import polars as pl
+
+from knowtrace.data.reading import columns
+from knowtrace.data.reading.cells import is_blank, numbers, scores, stripped
+from knowtrace.data.reading.options import OFF, ROLES, Defaults, Settings
+from knowtrace.data.reading.table import ROW, Table, key_of, listed, quoted
+
+QUESTION, MARK, ATTEMPT = "(column headers)", "(cells)", "(each row)"
+MOODLE_QUESTION = re.compile(r"([^\W\d_]+)(\.?) ?(\d+) ?/ ?(\d+(?:[.,]\d+)?)")  # Q. 1 /1.00
+CANVAS_QUESTION = re.compile(r"(\d+):")
+UNGRADED = ["requires grading", "not yet graded"]
+SUMMARY_ROW = r"(?i)^((overall|group|class|grand) )?(average|mean|median|totals?|sum)\W*$"
+MAXIMUM_ROW = r"(?i)^(points possible|max(imum)?( (points|marks?|score))?|out of)\W*$"
+NOT_A_QUESTION = re.compile(
+    r"(?i)(\b|_)(total|sum|average|mean|percent(age)?|id)(\b|_)|^unnamed|(score|grade|points|marks)$"
+    r"|^(%|index|attempt|age|year|class|group|section|gender|sex|rank|passed)$"
+)
+
+
+def moodle(table: Table, options: Settings) -> Defaults | None:
+    found = [match for column in table.columns if (match := MOODLE_QUESTION.fullmatch(column))]
+    learner = table.find("Email address", "Username", "ID number")
+    surname = table.find("Surname", "Last name")
+    if not found or not (learner or surname or options.learner):
+        return None
+    skip_summaries(table, surname or table.columns[0])
+    if not learner and surname and table.has("First name"):
+        learner = table.add(f"First name + {surname}", stripped(table["First name"]) + " " + table[surname])
+    started, completed = (table.find(*names) for names in (("Started on", "Started"), ("Completed",)))
+    if started and completed:
+        table.add(completed, table[started].zip_with(is_blank(table[completed]), table[completed]))
+    # Every quiz has a "Q. 1", so among several files the name must say which.
+    quiz = f"{table.stem}: " if table.one_of_several else ""
+    marks = {
+        f"{quiz}{match[1].upper()}{match[2]} {match[3]}": shares(table, match[0], match[4])
+        for match in sorted(found, key=lambda match: int(match[3]))
+    }
+    return unpivot(table, marks, [match[0] for match in found]) | {
+        "learner": learner,
+        "time": completed or started,
+        "bundle": ATTEMPT,
+        "pass_mark": 1,
+    }
+
+
+def canvas(table: Table, options: Settings) -> Defaults | None:
+    pairs = zip(table.columns, table.columns[1:], strict=False)
+    found = [(match[1], text, points) for text, points in pairs if (match := CANVAS_QUESTION.match(text))]
+    if not found or not table.has("id", "submitted"):
+        return None
+    marks = {}
+    for question, text, points in found:
+        share = shares(table, points, table.headers[points])
+        marks[question] = share.set(
+            (stripped(table[text]).is_null() & (share == "0.0")).fill_null(False), None
+        )
+    defaults = {"learner": "id", "time": "submitted", "bundle": ATTEMPT, "pass_mark": 1}
+    return unpivot(table, marks, [column for _, *pair in found for column in pair]) | defaults
+
+
+def any_gradebook(table: Table, options: Settings) -> Defaults | None:
+    named = options.question or options.concept or options.correct
+    usual = columns.candidates(table, "question") or table.find("correct", "is_correct")
+    if (named or usual) and not options.question_columns:
+        return None
+    learner = table.find(options.learner) if options.learner else columns.recognise(table, "learner")
+    learner = learner or (None if options.learner else table.find("id"))
+    if not learner:
+        return None
+    questions = named_questions(table, options) or likely_questions(table, options, learner)
+    if not questions:
+        return None
+    skip_summaries(table, learner)
+    is_maximum = stripped(table[learner]).str.contains(MAXIMUM_ROW).fill_null(False)
+    maxima = table.frame.filter(is_maximum)
+    table.skip(is_maximum, "of maximum marks")
+    marks = {name: shares(table, name, maxima[name][0] if len(maxima) else 1) for name in questions}
+    table.notes.append(f"The questions, from left to right, are {listed(questions)} (--question-columns).")
+    return unpivot(table, marks, questions) | {"learner": learner, "pass_mark": 1 if len(maxima) else None}
+
+
+def named_questions(table: Table, options: Settings) -> list[str]:
+    def matching(pattern: str) -> list[str]:
+        return [
+            name for name in table.columns if name == pattern or fnmatchcase(name.lower(), pattern.lower())
+        ]
+
+    for pattern in options.question_columns:
+        if not matching(pattern):
+            raise table.error(
+                f"--question-columns names {quoted(pattern)}, but it has {listed(table.columns, 40)}."
+            )
+    patterns = options.question_columns or options.remembered.question_columns
+    chosen = {name for pattern in patterns for name in matching(pattern)}
+    return [name for name in table.columns if name in chosen]
+
+
+def likely_questions(table: Table, options: Settings, learner: str) -> list[str]:
+    """The columns of marks. There are none if learners have many rows, as in an ordinary log."""
+    if table[learner].n_unique() <= table[learner].count() / 2:
+        return []
+    named = [*options.before, *options.after, *filter(None, (getattr(options, role) for role in ROLES))]
+    other_uses = columns.KNOWN_KEYS | set(map(key_of, [learner, *named]))
+    found = []
+    for name, header in table.headers.items():
+        if header and key_of(name) not in other_uses and not NOT_A_QUESTION.search(name):
+            filled = table.frame[name].filter(~is_blank(table.frame[name]))
+            if scores(filled).count() > len(filled) / 2:
+                found.append(name)
+    return found if len(found) > 1 else []
+
+
+def skip_summaries(table: Table, column: str) -> None:
+    table.skip(stripped(table[column]).str.contains(SUMMARY_ROW), "of totals or averages")
+
+
+def shares(table: Table, column: str, maximum: object) -> pl.Series:
+    """Marks as shares of their maximum, in text so that a cell which is no mark can be reported as it is."""
+    cells = stripped(table.frame[column])
+    cells = cells.set(is_blank(cells) | cells.str.to_lowercase().is_in(UNGRADED), None)
+    most = numbers(pl.Series([str(maximum)]))[0]
+    if most is None:
+        raise table.error(f"the maximum mark of column {quoted(column)} is {quoted(maximum)}, not a number.")
+    if most <= 0:
+        return table.nothing()
+    return pl.Series(numbers(cells).to_numpy() / most).fill_nan(None).cast(pl.String).fill_null(cells)
+
+
+def unpivot(table: Table, marks: Mapping[str, pl.Series], used: list[str]) -> Defaults:
+    """One row per cell, each keeping its row's other columns."""
+    rows, questions = np.divmod(np.arange(table.frame.height * len(marks)), len(marks))
+    cells = pl.concat(list(marks.values())).gather(questions * table.frame.height + rows)
+    table.frame = table.frame.drop(used)[rows]
+    table.add(QUESTION, pl.Series(list(marks)).gather(questions))
+    table.add(MARK, cells)
+    table.add(ATTEMPT, f"{table.name}:" + table.frame[ROW].cast(pl.String))
+    table.skip(cells.is_null(), "with no mark, which is not a wrong answer", "cell")
+    return {"question": QUESTION, "correct": MARK, "concept": OFF, "event_id": OFF}

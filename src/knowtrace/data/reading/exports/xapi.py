@@ -1,0 +1,41 @@
+"""xAPI statements, flattened into columns such as `result.success`."""
+
+import polars as pl
+
+from knowtrace.data.reading.cells import numbers, stripped
+from knowtrace.data.reading.options import OFF, Defaults, Settings
+from knowtrace.data.reading.table import Table
+
+ANSWERED = "http://adlnet.gov/expapi/verbs/answered"
+VOIDED = "http://adlnet.gov/expapi/verbs/voided"
+ACTOR_IDS = ("actor.account.name", "actor.mbox", "actor.mbox_sha1sum", "actor.openid")
+
+
+def recognise(table: Table, options: Settings) -> Defaults | None:
+    if not table.has("verb.id", "object.id"):
+        return None
+
+    def first(*names: str) -> pl.Series:
+        found = [stripped(table[name]) for name in names if table.has(name)]
+        return pl.select(pl.coalesce(*found, table.nothing())).to_series()
+
+    withdrawn = first("object.id").filter(first("verb.id") == VOIDED)
+    table.skip(first("verb.id").ne_missing(ANSWERED), "whose verb is not 'answered'", "statement")
+    table.skip(first("id").is_in(withdrawn.implode()), "that a later one voids", "statement")
+    scaled, raw, low, high = (
+        numbers(first(f"result.score.{part}")) for part in ("scaled", "raw", "min", "max")
+    )
+    share = scaled.fill_null((raw - low.fill_null(0)) / (high - low.fill_null(0)))
+    result = first("result.success").fill_null(share.cast(pl.String))
+    # A raw score above zero cannot be judged without its maximum.
+    unscaled = result.is_null() & (raw != 0)
+    if unscaled.any() and options.pass_mark is None and options.remembered.pass_mark is None:
+        raise table.error("the score has no maximum. Give --pass-mark.", unscaled.arg_true()[0])
+    return {
+        "learner": table.add("actor", first(*ACTOR_IDS)),
+        "question": "object.id",
+        "correct": table.add("result", result.fill_null(raw.cast(pl.String))),
+        "pass_mark": 1,
+        "time": table.add("timestamp", first("timestamp", "stored")),
+        "event_id": table.find("id") or OFF,
+    }

@@ -1,0 +1,81 @@
+"""JSON and JSON Lines. Nested objects become columns such as `result.success`."""
+
+import json
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import polars as pl
+
+from knowtrace.data.reading.limits import COLUMNS, JSON_DEPTH
+from knowtrace.data.reading.table import Table
+from knowtrace.errors import InputError
+
+JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{])')
+SPACE = re.compile(r"\s*")
+Cell = str | list[str | None] | None
+
+
+def read_json(text: str, name: str) -> Table:
+    columns: dict[str, dict[int, Cell]] = {}
+    count = 0
+    try:
+        for count, record in enumerate(records(text), 1):
+            if not isinstance(record, dict):
+                raise InputError(f"{name}, row {count}: each answer must be a JSON object.")
+            for key, cell in flattened(record, "", 1):
+                columns.setdefault(key, {})[count - 1] = cell
+            if len(columns) > COLUMNS:
+                raise InputError(f"{name}: it has more than the limit of {COLUMNS:,} different keys.")
+        series = {str(place): column_of(cells, count) for place, cells in enumerate(columns.values())}
+    except json.JSONDecodeError as error:
+        raise InputError(f"{name}, line {error.lineno}: not valid JSON ({error.msg}).") from error
+    except RecursionError as error:
+        raise InputError(f"{name}: the JSON is nested deeper than the limit of {JSON_DEPTH}.") from error
+    except UnicodeError as error:
+        raise InputError(f"{name}: the JSON holds an escape that is not a character.") from error
+    if not series:
+        raise InputError(f"{name}: the log is empty.")
+    return Table.of(pl.DataFrame(series), name, list(columns))
+
+
+def records(text: str) -> Iterator[Any]:
+    # Numbers stay as they were written, because ids are text.
+    decoder = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=lambda _: None)
+    position = 0
+    while (position := SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
+        value, position = decoder.raw_decode(text, position)
+        if isinstance(value, dict):
+            wrapped = (value.get(key) for key in ("statements", "events", "answers", "data", "rows"))
+            value = next((rows for rows in wrapped if is_rows(rows)), value) if len(value) < 3 else value
+        yield from value if isinstance(value, list) else [value]
+
+
+def is_rows(value: Any) -> bool:
+    return isinstance(value, list) and all(isinstance(row, dict) for row in value)
+
+
+def flattened(value: Any, key: str, depth: int) -> Iterator[tuple[str, Cell]]:
+    if not isinstance(value, dict | list):
+        yield key, None if value is None else str(value)
+    elif depth > JSON_DEPTH:
+        raise RecursionError
+    elif isinstance(value, dict):
+        for inner, item in value.items():
+            yield from flattened(item, f"{key}.{inner}" if key else inner, depth + 1)
+    else:
+        # A list of objects becomes a list for each of their keys.
+        lists: dict[str, list[str | None]] = {} if value else {key: []}
+        for item in value:
+            for inner, cell in flattened(item, key, depth + 1):
+                lists.setdefault(inner, []).extend(cell if isinstance(cell, list) else [cell])
+        yield from lists.items()
+
+
+def column_of(cells: dict[int, Cell], count: int) -> pl.Series:
+    values = [cells.get(row) for row in range(count)]
+    if not any(isinstance(value, list) for value in cells.values()):
+        return pl.Series(values, dtype=pl.String)
+    return pl.Series(
+        [[value] if isinstance(value, str) else value for value in values], dtype=pl.List(pl.String)
+    )
