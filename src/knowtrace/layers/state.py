@@ -21,7 +21,9 @@ class State:
     tensors: dict[str, Tensor] = field(default_factory=dict)
     prefix: str = ""
 
-    def carried(self, name: str, *shape: int, fill: float = 0.0, dtype: torch.dtype = torch.float32) -> Tensor:
+    def carried(
+        self, name: str, *shape: int, fill: float = 0.0, dtype: torch.dtype = torch.float32
+    ) -> Tensor:
         """What was last kept under a name, or at the start `fill` in the shape [rows, *shape]."""
         kept = self.tensors.get(self.prefix + name)
         if kept is None:

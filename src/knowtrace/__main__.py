@@ -1,0 +1,3 @@
+from knowtrace.cli import main
+
+main()

@@ -1,0 +1,71 @@
+"""Mastery of many learners at once."""
+
+from __future__ import annotations
+
+import numpy as np
+import polars as pl
+
+from knowtrace.data.encoding import ItemTable, Queries, encode
+from knowtrace.data.log import Ints, Log
+from knowtrace.data.times import Time, to_seconds
+from knowtrace.errors import InputError
+from knowtrace.models.predictor import Predictor
+
+
+def mastery_table(
+    predictor: Predictor, log: Log, learner: str | None, at: Time | None, all_concepts: bool
+) -> pl.DataFrame:
+    vocabulary = predictor.vocabulary
+    moment = 0.0 if log.time is None else float(log.time.max())
+    if learner is not None:
+        chosen = (log.learner_names == str(learner)).to_numpy()
+        if not chosen.any():
+            raise InputError(f"The log has no learner {learner!r}.")
+        log = log.keep_learners(chosen)
+    if at is not None:
+        if log.time is None:
+            raise InputError("Mastery at a time needs a log with times. See --time-column.")
+        moment = to_seconds(at)
+        log = log.keep_events(log.time <= moment)
+        if not len(log):
+            raise InputError(f"There are no answers up to {at}.")
+
+    histories, _ = encode(log, vocabulary)
+    lengths = np.diff(histories.offsets)
+    table = attempts(histories.items, np.repeat(np.arange(log.learner_count), lengths))
+    if all_concepts:
+        concepts = pl.DataFrame({"key": np.arange(1, len(vocabulary.concepts) + 1)})
+        grid = pl.DataFrame({"row": np.arange(log.learner_count)}).join(concepts, how="cross")
+        table = grid.join(table, on=["row", "key"], how="full", coalesce=True).fill_null(0)
+    names = pl.concat(
+        [pl.Series(vocabulary.concepts.known, dtype=pl.String), vocabulary.adapted(log).concept_names]
+    )
+    names = names.unique()
+    table = table.join(
+        pl.DataFrame({"concept": names, "key": vocabulary.concepts.keys(names)[:-1]}), on="key"
+    )
+    table = table.sort("row", "concept")
+
+    rows = table["row"].to_numpy()
+    times = np.full(len(rows), moment if vocabulary.timed else 0.0)
+    probes = Queries(
+        ItemTable.probes(table["key"].to_numpy(), times, len(vocabulary.before)), rows, lengths[rows]
+    )
+    return pl.DataFrame(
+        {
+            "learner": log.learner_names.gather(rows),
+            "concept": table["concept"],
+            "mastery": predictor.answer(histories, probes, mastery=True),
+            "attempts": table["attempts"].cast(pl.Int64),
+        }
+    )
+
+
+def attempts(items: ItemTable, learner: Ints) -> pl.DataFrame:
+    """`attempts` by learner's `row` and concept `key`."""
+    by_set = (
+        pl.DataFrame({"row": learner, "set": items.concept_set.astype(np.int64)}).group_by("row", "set").len()
+    )
+    sets, places = np.nonzero(items.sets)
+    members = pl.DataFrame({"set": sets, "key": items.sets[sets, places]})
+    return by_set.join(members, on="set").group_by("row", "key").agg(attempts=pl.col("len").sum())

@@ -1,0 +1,114 @@
+"""A trained model, as users hold it."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from knowtrace.api.devices import choose_device
+from knowtrace.api.mastery import mastery_table
+from knowtrace.api.storage import Provenance, read_model, write_model
+from knowtrace.data.encoding import encode
+from knowtrace.data.log import Floats, Log, Mask
+from knowtrace.data.reading import read_log
+from knowtrace.data.times import Time
+from knowtrace.errors import InputError
+from knowtrace.evaluation.breakdown import score, scored_events
+from knowtrace.live.learner import Learner
+from knowtrace.models.predictor import Predictor, check_needs
+
+Source = Any  # a Log, or whatever `read_log` takes
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Tracer:
+    """Made by `fit` or `load`."""
+
+    predictor: Predictor
+    provenance: Provenance
+
+    def __repr__(self) -> str:
+        known = self.predictor.vocabulary
+        return f"Tracer({self.name}, {len(known.questions):,} questions, {len(known.concepts):,} concepts)"
+
+    @property
+    def name(self) -> str:
+        return self.predictor.model.name
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return dict(self.predictor.model.config)
+
+    def read_log(self, source: Source, **options: Any) -> Log:
+        """Reads a log as the training log was read, and checks that it has what the model needs."""
+        log = read_log(source, remembered=self.provenance.reading, require_answers=False, **options)
+        check_needs(self.name, self.predictor.model.needs, log)
+        return log
+
+    def chances(self, log: Log) -> tuple[Floats, Mask]:
+        """The `p` and `cold` columns of `predict`, as arrays."""
+        histories, queries = encode(self.read_log(log), self.predictor.vocabulary)
+        return self.predictor.answer(histories, queries), queries.items.cold()
+
+    def predict(self, log: Source) -> pl.DataFrame:
+        """One row per event: `learner`, `question`, `concepts`, `correct`, `p`, `cold`."""
+        log = self.read_log(log)
+        p, cold = self.chances(log)
+        return log.to_frame().select("learner", "question", "concepts", "correct", p=p, cold=cold)
+
+    def evaluate(
+        self, log: Source, *, since: Time | None = None, last: int | None = None, score_trained: bool = False
+    ) -> dict[str, Any]:
+        """Metrics with intervals and breakdowns.
+
+        Events before `since` are history only, and so are those that the model was trained on, unless
+        `score_trained` is set. `last` keeps each learner's last events.
+        """
+        log = self.read_log(log)
+        trained = (
+            np.zeros(len(log), bool) if score_trained else self.provenance.fingerprint.trained_events(log)
+        )
+        if last is not None:
+            log, trained = log.last(last), trained[log.among_last(last)]
+        wanted = scored_events(log) if since is None else scored_events(log) & log.since(since)
+        if not wanted.any():
+            period = "" if since is None else f" from {since} on"
+            raise InputError(
+                f"Nothing to score: no learner has an answer{period} that follows an earlier one."
+            )
+        if not (wanted & ~trained).any():
+            raise InputError(
+                "Nothing to score: the model was trained on all these events. Evaluate other learners or "
+                "later events, or hold some out with train --test 0.2. --score-trained scores them anyway."
+            )
+        p, cold = self.chances(log)
+        return {**score(log, p, cold, wanted & ~trained), "trained_events": int((wanted & trained).sum())}
+
+    def mastery(
+        self, log: Source, *, learner: str | None = None, at: Time | None = None, all_concepts: bool = False
+    ) -> pl.DataFrame:
+        """`learner`, `concept`, `mastery`, `attempts` for practised concepts, as of the log's last time."""
+        return mastery_table(self.predictor, self.read_log(log), learner, at, all_concepts)
+
+    def start(self) -> Learner:
+        """A new learner, to follow live."""
+        return Learner(self.predictor)
+
+    def tables(self) -> dict[str, pl.DataFrame]:
+        """The model's readable parameters, by table name."""
+        return self.predictor.model.tables(self.predictor.vocabulary)
+
+    def save(self, folder: str | PathLike[str]) -> None:
+        """Writes the model. Whatever goes wrong, a model already in the folder stays whole."""
+        write_model(Path(folder), self.predictor, self.provenance)
+
+
+def load(folder: str | PathLike[str], device: str = "auto") -> Tracer:
+    predictor, provenance = read_model(Path(folder))
+    predictor.model.move_to(choose_device(device))
+    return Tracer(predictor, provenance)

@@ -1,0 +1,35 @@
+"""The `knowtrace` command. Commands import PyTorch when they run, so that `--help` answers at once."""
+
+import sys
+from collections.abc import Sequence
+
+import typer
+
+from knowtrace.cli import demo, describe, train, use
+from knowtrace.errors import InputError
+
+app = typer.Typer(
+    help="Knowledge tracing: predict each learner's next answer, and their mastery of every concept.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+for command in (
+    demo.demo,
+    describe.inspect,
+    train.train,
+    use.predict,
+    use.evaluate,
+    use.mastery,
+    describe.models,
+):
+    app.command()(command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    try:
+        app(arguments, prog_name="knowtrace")
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,103 @@
+"""`train`."""
+
+import sys
+import time
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from knowtrace.cli.options import (
+    Assignments,
+    ConfigFile,
+    Device,
+    Epochs,
+    Json,
+    Last,
+    LogArgument,
+    Reading,
+    Seed,
+    gather_settings,
+    reads_log,
+)
+from knowtrace.cli.output import cell, print_json, print_scores
+from knowtrace.models import DEFAULT_MODEL
+
+
+@reads_log
+def train(
+    log: LogArgument,
+    *,
+    out: Annotated[Path, typer.Option(metavar="MODEL", help="The folder to save the model in.")],
+    model: Annotated[str | None, typer.Option(metavar="NAME", help=f"Default: {DEFAULT_MODEL}.")] = None,
+    start_from: Annotated[
+        Path | None, typer.Option("--from", metavar="MODEL", help="Go on from a saved model.")
+    ] = None,
+    epochs: Epochs = None,
+    seed: Seed = 0,
+    last: Last = None,
+    test: Annotated[
+        float | None,
+        typer.Option(metavar="SHARE", help="Hold out this share of learners and report on them."),
+    ] = None,
+    test_fold: Annotated[
+        int | None, typer.Option(metavar="K", help="Hold out the learners of fold K and report on them.")
+    ] = None,
+    test_since: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Hold out the events from this time on and report on them."),
+    ] = None,
+    assignments: Assignments = None,
+    config: ConfigFile = None,
+    device: Device = "auto",
+    json: Json = False,
+    reading: Reading,
+) -> None:
+    """Train a model on a log and save it."""
+    started = time.perf_counter()
+    settings = gather_settings(config, assignments)
+
+    from knowtrace import fit, load, read_log
+    from knowtrace.api.holdout import hold_out
+    from knowtrace.api.storage import check_destination
+    from knowtrace.models.registry import model_type
+
+    check_destination(out)
+    earlier = load(start_from, device) if start_from else None
+    in_settings = settings.pop("model", None)
+    name = str(model or in_settings or (earlier.name if earlier else DEFAULT_MODEL))
+    model_type(name).config_type.parse(settings)
+    epochs = epochs or settings.get("epochs")
+    settings.pop("epochs", None)
+
+    events = earlier.read_log(log, **reading) if earlier else read_log(log, **reading)
+    for note in events.notes:
+        print(f"Note: {note}", file=sys.stderr)
+    split = hold_out(events.last(last) if last else events, test, test_fold, test_since, seed)
+    tracer = fit(
+        split.training,
+        name,
+        epochs=epochs,
+        seed=seed,
+        device=device,
+        start_from=earlier,
+        progress=True,
+        **settings,
+    )
+    tracer.save(out)
+    record = tracer.provenance.training
+    scores = split.evaluate(tracer, fresh=earlier is None)
+    seconds = time.perf_counter() - started
+    if json:
+        return print_json({"model": name, "out": str(out), "seconds": seconds, **record, "test": scores})
+    print(f"Trained {name} on {record['events']:,} events of {record['learners']:,} learners.")
+    print(f"Saved in {out} after {seconds:.1f} s.")
+    if scores:
+        print(f"\nOn held-out data ({scores['learners']:,} learners):")
+        print_scores(scores)
+    else:
+        print(
+            f"AUC on the {record['validation_learners']:,} validation learners: "
+            f"{cell(record['validation']['auc'])}. For an unbiased figure, hold out learners with --test 0.2."
+        )
+    return None

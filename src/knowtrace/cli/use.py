@@ -1,0 +1,100 @@
+"""`predict`, `evaluate` and `mastery`: the commands that apply a model to a log."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+import knowtrace
+from knowtrace.cli.options import (
+    Device,
+    Json,
+    Last,
+    LogArgument,
+    ModelArgument,
+    Reading,
+    TableOut,
+    check_output,
+    reads_log,
+)
+from knowtrace.cli.output import print_json, print_scores
+
+if TYPE_CHECKING:
+    import polars as pl
+
+
+def deliver(table: "pl.DataFrame", out: Path, json: bool) -> None:
+    from knowtrace.data.writing import write_table
+
+    write_table(table, out)
+    if json:
+        print_json({"out": str(out), "rows": len(table)})
+    else:
+        print(f"Wrote {len(table):,} rows to {out}.")
+
+
+@reads_log
+def predict(
+    model: ModelArgument,
+    log: LogArgument,
+    *,
+    out: TableOut,
+    last: Last = None,
+    device: Device = "auto",
+    json: Json = False,
+    reading: Reading,
+) -> None:
+    """Write each event's chance of a right answer, from the learner's earlier events."""
+    check_output(out, log, reading.get("questions"))
+    tracer = knowtrace.load(model, device)
+    events = tracer.read_log(log, **reading)
+    deliver(tracer.predict(events.last(last) if last else events), out, json)
+
+
+@reads_log
+def evaluate(
+    model: ModelArgument,
+    log: LogArgument,
+    *,
+    since: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="Score events from this time on; earlier ones are history."),
+    ] = None,
+    last: Last = None,
+    score_trained: Annotated[
+        bool, typer.Option("--score-trained", help="Also score events that the model was trained on.")
+    ] = False,
+    device: Device = "auto",
+    json: Json = False,
+    reading: Reading,
+) -> None:
+    """Score a model's predictions on events that it was not trained on."""
+    tracer = knowtrace.load(model, device)
+    scores = tracer.evaluate(
+        tracer.read_log(log, **reading), since=since, last=last, score_trained=score_trained
+    )
+    (print_json if json else print_scores)(scores)
+
+
+@reads_log
+def mastery(
+    model: ModelArgument,
+    log: LogArgument,
+    *,
+    out: TableOut,
+    all_concepts: Annotated[bool, typer.Option("--all", help="Include concepts not yet practised.")] = False,
+    learner: Annotated[str | None, typer.Option(metavar="ID", help="Only this learner.")] = None,
+    at: Annotated[str | None, typer.Option(metavar="TIME", help="Default: the log's last time.")] = None,
+    last: Last = None,
+    device: Device = "auto",
+    json: Json = False,
+    reading: Reading,
+) -> None:
+    """Write each learner's mastery of the concepts that they have practised."""
+    check_output(out, log, reading.get("questions"))
+    tracer = knowtrace.load(model, device)
+    events = tracer.read_log(log, **reading)
+    table = tracer.mastery(
+        events.last(last) if last else events, learner=learner, at=at, all_concepts=all_concepts
+    )
+    deliver(table, out, json)

@@ -1,0 +1,131 @@
+"""The questions, concepts and extras that a model knows."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import polars as pl
+
+from knowtrace.data.extras import Extra, table_size
+from knowtrace.data.log import NONE, Ints, Log
+
+COLD_KEY = 1 << 59
+
+
+@dataclass(frozen=True)
+class Sizes:
+    """What a model must know to build itself. Counts include row 0, which stands for the unknown."""
+
+    questions: int
+    concepts: int
+    before: int = 0  # rows of the table of extras known before the answer; 0 without any
+    after: int = 0
+    timed: bool = False
+
+
+@dataclass(frozen=True)
+class Names:
+    """Names numbered from 1. A cold name gets a key far above them, so that its repeats are still seen."""
+
+    known: tuple[str, ...] = ()
+
+    def __len__(self) -> int:
+        return len(self.known)
+
+    @cached_property
+    def numbers(self) -> dict[str, int]:
+        return {name: number for number, name in enumerate(self.known, 1)}
+
+    def key(self, name: str) -> int:
+        if number := self.numbers.get(name):
+            return number
+        digest = hashlib.blake2b(name.encode(errors="surrogatepass"), digest_size=7).digest()
+        return COLD_KEY + int.from_bytes(digest)
+
+    def keys(self, names: Iterable[str]) -> Ints:
+        """The names' keys and a last 0, which the position NONE picks."""
+        return np.array([*map(self.key, names), 0], np.int64)
+
+    def grown(self, names: pl.Series, used: Ints) -> Names:
+        present = np.bincount(used[used != NONE], minlength=len(names)) > 0
+        new = sorted(name for name in names.filter(present) if name not in self.numbers)
+        return Names((*self.known, *new))
+
+
+def with_question_concepts(log: Log) -> Log:
+    """The log with each question as its own, only concept."""
+    sets = np.arange(NONE, len(log.question_names))[:, None]
+    return replace(log, concept_names=log.question_names, concept_sets=sets, concept_set=log.question + 1)
+
+
+def widened(table: Ints, width: int) -> Ints:
+    return np.pad(table, ((0, 0), (0, max(0, width - table.shape[1]))))
+
+
+@dataclass(frozen=True, eq=False)
+class Vocabulary:
+    """Made from training learners alone. It can grow, and numbers once given never change."""
+
+    questions: Names
+    concepts: Names
+    catalogue: Ints  # [questions + 1, widest set]: each question's usual concepts, padded with 0
+    before: tuple[Extra, ...]
+    after: tuple[Extra, ...]
+    timed: bool
+    clock_has_seconds: bool
+    questions_are_concepts: bool  # the training log had no concepts
+
+    @classmethod
+    def fit(cls, log: Log) -> Vocabulary:
+        learner = log.learner_of_event()
+        empty = cls(
+            Names(),
+            Names(),
+            np.zeros((1, 1), np.int64),
+            tuple(Extra.fit(name, values, learner) for name, values in log.before.items()),
+            tuple(Extra.fit(name, values, learner) for name, values in log.after.items()),
+            timed=log.time is not None and bool(np.ptp(log.time) > 0),
+            clock_has_seconds=log.clock_has_seconds,
+            questions_are_concepts=not log.has_concepts,
+        )
+        return empty.grown(log)
+
+    def grown(self, log: Log) -> Vocabulary:
+        """This vocabulary and the questions and concepts that a log has answers to."""
+        log = self.adapted(log)
+        question, concept_set = log.question[log.answered], log.concept_set[log.answered]
+        questions = self.questions.grown(log.question_names, question)
+        concepts = self.concepts.grown(log.concept_names, log.concept_sets[np.unique(concept_set)].ravel())
+        sets = concepts.keys(log.concept_names)[log.concept_sets]
+        number = questions.keys(log.question_names)[question]
+        tagged = (number > 0) & (sets[concept_set, 0] > 0)
+        usual = (
+            pl.DataFrame({"question": number[tagged], "set": concept_set[tagged]})
+            .group_by("question", "set")
+            .len()
+            .sort("len", "set", descending=[True, False])
+            .unique("question", keep="first")
+        )
+        catalogue = widened(
+            np.pad(self.catalogue, ((0, len(questions) - len(self.questions)), (0, 0))), sets.shape[1]
+        )
+        catalogue[usual["question"].to_numpy()] = widened(sets, catalogue.shape[1])[usual["set"].to_numpy()]
+        return replace(self, questions=questions, concepts=concepts, catalogue=catalogue)
+
+    def adapted(self, log: Log) -> Log:
+        """The log with concepts as this vocabulary understands them."""
+        return with_question_concepts(log) if self.questions_are_concepts else log
+
+    @property
+    def sizes(self) -> Sizes:
+        return Sizes(
+            len(self.questions) + 1,
+            len(self.concepts) + 1,
+            table_size(self.before),
+            table_size(self.after),
+            self.timed,
+        )

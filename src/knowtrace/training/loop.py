@@ -1,0 +1,172 @@
+"""The training loop of every model that learns by gradient."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from knowtrace.data.batches import Batch, Batcher, Group
+from knowtrace.data.encoding import Examples
+from knowtrace.data.tensors import Items
+from knowtrace.errors import InputError
+from knowtrace.evaluation.calibration import Calibration
+from knowtrace.evaluation.metrics import auc, log_loss
+from knowtrace.layers.state import State
+from knowtrace.models.config import GradientConfig
+from knowtrace.models.registry import AnyModel
+from knowtrace.models.running import logits, runs
+from knowtrace.training.progress import TrainingProgress
+
+FEWEST_STEPS = 32  # per epoch, which sets the batch of a small log
+SMALLEST_BATCH = 256
+LONGEST_AVERAGE = 1000  # steps
+GROUPS_IN_FLIGHT = 16
+SMALLEST_GAIN = 1e-4  # less than this does not renew patience
+
+
+@dataclass(frozen=True)
+class Epoch:
+    """The averaged weights' figures on validation learners after an epoch."""
+
+    number: int
+    log_loss: float
+    auc: float | None
+
+    def cost(self, stop_on: str) -> float:
+        return -self.auc if stop_on == "auc" and self.auc is not None else self.log_loss
+
+
+EpochCallback = Callable[[Epoch], None]
+
+
+class Trainer:
+    """A model, its optimiser and the moving average of its weights."""
+
+    def __init__(self, model: AnyModel, batch_events: int, steps_per_epoch: float) -> None:
+        self.model = model.train()
+        self.config: GradientConfig = model.config
+        self.batch_events = batch_events
+        self.weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
+        self.optimiser = torch.optim.AdamW(
+            self.weights, self.config.learning_rate, weight_decay=self.config.weight_decay, fused=True
+        )
+        self.memory = min(self.config.average_epochs * steps_per_epoch, LONGEST_AVERAGE)
+        self.average = copy.deepcopy(model) if self.memory > 1 else model
+        self.averaged: list[Tensor] = [weight for weight in self.average.parameters() if weight.requires_grad]
+        self.steps = 0
+
+    def step(self, batch: Batch, state: State, answers: Tensor) -> None:
+        events, targets = batch.events, batch.targets
+        if not len(answers):
+            with torch.no_grad():
+                self.model.advance(events, state)
+            return
+        events = replace(events, items=self.partly_hidden(events.items))
+        targets = replace(targets, items=self.partly_hidden(targets.items))
+        # Every answer weighs the same, however full its batch.
+        loss = self.model.loss(events, targets, state, answers) * (len(answers) / self.batch_events)
+        self.optimiser.zero_grad()
+        loss.backward()  # type: ignore[no-untyped-call]
+        if self.config.clip_norm:
+            torch.nn.utils.clip_grad_norm_(self.weights, self.config.clip_norm, foreach=True)
+        self.optimiser.step()
+        self.steps += 1
+        if self.average is not self.model:
+            with torch.no_grad():
+                torch._foreach_lerp_(self.averaged, self.weights, max(1 / self.memory, 2 / (self.steps + 1)))
+
+    def partly_hidden(self, items: Items) -> Items:
+        """Makes a few questions look cold, and some of those lose their concepts and extras too."""
+        rate = self.config.cold_rate
+        if not rate:
+            return items
+        draw = torch.rand(items.question.shape, device=items.question.device)
+        described = (draw >= rate / 2)[..., None]
+        return replace(
+            items,
+            question=items.question * (draw >= rate),
+            concepts=items.concepts * described,
+            before=items.before * described,
+        )
+
+
+def interleaved(
+    batcher: Batcher, groups: list[Group], device: torch.device, rng: np.random.Generator
+) -> Iterator[tuple[Batch, State]]:
+    """Every group's runs in order, mixed with other groups', so that steps in a row see other learners."""
+    waiting = (runs(batcher, group, device) for group in groups)
+    active = list(islice(waiting, GROUPS_IN_FLIGHT))
+    while active:
+        place = int(rng.integers(len(active)))
+        if (run := next(active[place], None)) is not None:
+            yield run
+        else:
+            active[place : place + 1] = islice(waiting, 1)
+
+
+def validate(model: AnyModel, validation: Examples, number: int) -> Epoch:
+    scores = logits(model, validation.histories, validation.queries)
+    if not np.isfinite(scores).all():
+        raise InputError(
+            f"Training diverged in epoch {number}: its predictions are not numbers. Nothing was saved. "
+            f"Lower the rate, as in --set learning_rate={model.config.learning_rate / 10:g}."
+        )
+    p = Calibration().apply(scores)
+    loss = log_loss(validation.answers, p)
+    assert loss is not None
+    return Epoch(number, loss, auc(validation.answers, p))
+
+
+def train(
+    model: AnyModel,
+    training: Examples,
+    validation: Examples,
+    seed: int,
+    progress: bool = False,
+    on_epoch: EpochCallback | None = None,
+) -> list[Epoch]:
+    """Trains until validation learners gain no more, or Ctrl-C, and leaves the best weights in the model.
+
+    Epoch 0 is the model as it came, so training never returns a worse one.
+    """
+    config: GradientConfig = model.config
+    count = len(training.answers)
+    batch_events = min(config.batch_events, max(count // FEWEST_STEPS, SMALLEST_BATCH))
+    batcher = Batcher(training.histories, training.queries, batch_events, config.run_length)
+    history = [validate(model, validation, 0)]
+    best, best_weights, last_gain = history[0], copy.deepcopy(model.state_dict()), 0
+    trainer = Trainer(model, batch_events, math.ceil(count / batch_events))
+    device = model.device
+    with TrainingProgress(count, config, progress) as bar:
+        try:
+            for number in range(1, config.epochs + 1):
+                bar.begin(number, last_gain, best.auc)
+                rng = np.random.default_rng([seed, number])
+                model.train()
+                for batch, state in interleaved(batcher, batcher.groups(rng), device, rng):
+                    answers = torch.from_numpy(training.answers[batch.queries]).to(device, torch.float32)
+                    trainer.step(batch, state, answers)
+                    bar.advance(len(answers))
+                history.append(epoch := validate(trainer.average, validation, number))
+                gain = best.cost(config.stop_on) - epoch.cost(config.stop_on)
+                if gain > 0:
+                    best, best_weights = epoch, copy.deepcopy(trainer.average.state_dict())
+                if gain > SMALLEST_GAIN:
+                    last_gain = number
+                if on_epoch:
+                    on_epoch(epoch)
+                if number - last_gain >= config.patience:
+                    break
+        except KeyboardInterrupt:
+            if not (progress and best.number):
+                raise
+            bar.say(f"Interrupted: keeping the model of epoch {best.number}.")
+    model.load_state_dict(best_weights)
+    return history
