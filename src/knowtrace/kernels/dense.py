@@ -22,27 +22,29 @@ def plain_linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """x [..., G * in] through one block [in, out], or G blocks [G, in, out], to [..., G * out]."""
     if weight.dim() == 2:
         return F.linear(x, weight.T, bias)
-    y = torch.einsum("...gi,gio->...go", torch.unflatten(x, -1, (len(weight), -1)), weight).flatten(-2)
+    blocks, inputs, outputs = weight.shape
+    y = torch.bmm(x.reshape(-1, blocks, inputs).transpose(0, 1), weight)
+    y = y.transpose(0, 1).reshape(*x.shape[:-1], blocks * outputs)
     return y if bias is None else y + bias
 
 
 def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """`plain_linear`, fused where that is faster."""
+    """`plain_linear`, fused where that is faster.
+
+    Contiguous blocks of whole Vectors are fused even for one row. A row then has the same bits in any batch,
+    and no rounding differs for a recurrence to amplify.
+    """
     blocks, inputs, outputs = _sizes(weight)
-    if (
-        (weight.dim() == 2 and x.numel() < LANES * inputs)
-        or not fusable(x, weight, bias)
-        or x.shape[-1] != blocks * inputs
-        or (bias is not None and bias.shape != (blocks * outputs,))
-        or inputs * outputs > _MOST_WEIGHTS
-    ):
+    shapes = (*x.shape[:-1], blocks * inputs), weight.shape, (blocks * outputs,)
+    if inputs * outputs > _MOST_WEIGHTS or not fusable(x, weight, bias, shapes=shapes):
         return plain_linear(x, weight, bias)
+    repays_copy = x.numel() >= LANES * blocks * inputs
     y: Tensor
-    if inputs % LANES == outputs % LANES == 0:
+    if inputs % LANES == outputs % LANES == 0 and (repays_copy or weight.is_contiguous()):
         y = _Linear.run(x, weight, bias)
-    elif inputs == outputs and LANES % inputs == 0 and x.shape[-1] % LANES == 0:
+    elif repays_copy and inputs == outputs and LANES % inputs == 0 and blocks * inputs % LANES == 0:
         y = _Linear.run(x, _merged(weight), bias)
-    elif blocks == 1 and inputs % LANES == 0:
+    elif repays_copy and blocks == 1 and inputs % LANES == 0:
         padding = (0, -outputs % LANES)
         y = _Linear.run(x, F.pad(weight, padding), None if bias is None else F.pad(bias, padding))
         y = y[..., :outputs].contiguous()
@@ -65,8 +67,8 @@ def _merged(weight: Tensor) -> Tensor:
     """Small square blocks, laid along the diagonals of blocks as wide as a Vector."""
     size = weight.shape[-1]
     count = LANES // size
-    apart = weight.reshape(-1, count, size, 1, size) * torch.eye(count).view(count, 1, count, 1)
-    return apart.view(-1, LANES, LANES)
+    diagonal = torch.eye(count, dtype=weight.dtype, device=weight.device).view(count, 1, count, 1)
+    return (weight.reshape(-1, count, size, 1, size) * diagonal).reshape(-1, LANES, LANES)
 
 
 @Kernel

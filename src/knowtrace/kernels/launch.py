@@ -139,8 +139,8 @@ def _work(call: int) -> None:
 
 
 @functools.cache
-def _team() -> Callable[[int, int], None]:
-    """A function that runs a call on some threads."""
+def _team() -> Callable[[int, int, object], None]:
+    """A function that runs a call on some threads, given the owners of the memory that the call uses."""
     compiled = _load(_work)
     work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(compiled.address)
     parallel = None
@@ -149,13 +149,14 @@ def _team() -> Callable[[int, int], None]:
         parallel.argtypes, parallel.restype = [ctypes.c_void_p] * 2 + [ctypes.c_uint] * 2, None
     pool = ThreadPoolExecutor()  # For builds of PyTorch whose OpenMP is out of reach.
 
-    def run(call: int, threads: int) -> None:
+    def run(call: int, threads: int, owners: object) -> None:
         if threads == 1:
             work(call)
         elif parallel is not None:
             parallel(compiled.address, call, threads, 0)
         else:
-            list(pool.map(work, [call] * threads))
+            # Each task holds the owners, since Ctrl-C can end this wait while it still runs.
+            list(pool.map(lambda _: work(call), [owners] * threads))
 
     return run
 
@@ -191,11 +192,11 @@ class Kernel:
                 alive.append(tensor := argument.contiguous())
                 words += tensor.data_ptr(), tensor.shape[-1]
         call = array("q", words + [0] * (_MOST_WORDS - len(words)))
-        _team()(call.buffer_info()[0], workers(parts))
+        _team()(call.buffer_info()[0], workers(parts), (call, alive))
 
 
 def fusable(*tensors: Tensor | None, shapes: Sequence[Sequence[int]] = ()) -> bool:
-    """Whether kernels can take these: float32 data on the CPU, of the shapes given, and not being exported."""
+    """Whether these are float32 data on the CPU, of the shapes given, and not being exported."""
     if _numba.config.DISABLE_JIT or torch.compiler.is_compiling() or torch._C._is_tracing():
         return False
     for tensor, shape in zip(tensors, shapes, strict=False):

@@ -4,7 +4,7 @@
 from __future__ import annotations
 
 from llvmlite import ir
-from numba.core import cgutils, codegen, types
+from numba.core import cgutils, codegen, config, types
 
 from knowtrace.kernels.launch import routine
 from knowtrace.kernels.simd import (
@@ -30,7 +30,12 @@ from knowtrace.kernels.simd import (
 
 TILE_ROWS = 4
 # A tile's sums must fit in the registers.
-_WIDEST = 4 * LANES if "+avx512f" in codegen.get_host_cpu_features() else LANES
+_FEATURES = getattr(config, "CPU_FEATURES", None)
+_WIDEST = (
+    4 * LANES
+    if "+avx512f" in (codegen.get_host_cpu_features() if _FEATURES is None else _FEATURES)
+    else LANES
+)
 
 
 def _tile(rows: int, columns: int) -> Function:

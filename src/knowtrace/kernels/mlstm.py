@@ -110,7 +110,8 @@ def _stabilise(notes: Grid, gates: Grid, peak: Grid, steps: int, heads: int) -> 
         faded = get(peak, 0, 0) + min(f, 0.0) - math.log1p(math.exp(-abs(f)))
         put(peak, 0, 0, max(faded, i))
         m = get(peak, 0, 0)
-        keep, write = math.exp(faded - m), math.exp(i - m)
+        # The gate makes up for the rounding of m, but only so far: a huge m would overflow it.
+        keep, write = math.exp(min(faded - m, 1e-4)), math.exp(i - m)
         carry = 0.0 if carry * keep < _NEGLIGIBLE else carry * keep
         put(notes, t, _KEEP, 0.0 if keep < _NEGLIGIBLE else keep)
         put(notes, t, _WRITE, 0.0 if write < _NEGLIGIBLE else write)
@@ -237,7 +238,7 @@ def _backward(
             matmul(
                 dv[top:, 0:], nothing(), scores[top:, top:], dread[top:, 0:], True, count, size, steps - top
             )
-        # Raising an input gate scales its key. Raising a forget gate scales all later queries up and keys down.
+        # An input gate acts as a factor on its key; a forget gate on later queries, and against later keys.
         dfade = 0.0
         for t in range(steps - 1, -1, -1):
             di = _dot(k[t:, 0:], dk[t:, 0:], size)

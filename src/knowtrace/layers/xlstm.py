@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from knowtrace.kernels.conv import conv_silu
 from knowtrace.kernels.dense import linear
+from knowtrace.kernels.gating import gated
 from knowtrace.kernels.mlstm import mlstm
 from knowtrace.kernels.norm import norm
 from knowtrace.kernels.slstm import NO_MASS, slstm
@@ -107,7 +108,7 @@ class SLSTMBlock(nn.Module):
         state.keep("mass", mass)
         x = x + self.head_norm(self.dropout(h))
         u = self.feed_norm(x)
-        y: Tensor = x + self.down(self.up_gate(u).relu() * self.up(u))
+        y: Tensor = x + self.down(gated(self.up_gate(u), self.up(u)))
         return y
 
 
@@ -156,10 +157,9 @@ class MLSTMBlock(nn.Module):
         )
         state.keep("memory", memory)
         state.keep("peak", peak)
-        y: Tensor = self.dropout(
-            self.down((self.head_norm(h) + self.skip * mixed) * F.silu(self.up_gate(normed)))
-        )
-        return x + y
+        h = gated(self.up_gate(normed), self.head_norm(h), self.skip, mixed)
+        y: Tensor = x + self.dropout(self.down(h))
+        return y
 
 
 class XLSTM(nn.Module):
