@@ -8,9 +8,9 @@ import numpy as np
 import polars as pl
 
 from knowtrace.data.log import NONE, Log, Mask
-from knowtrace.data.reading.assembly import ONE_ROW_PER_CONCEPT
+from knowtrace.data.reading.assembly import DURATIONS, ONE_ROW_PER_CONCEPT
 from knowtrace.data.reading.clock import REAL_DATES
-from knowtrace.data.reading.table import counted, quoted
+from knowtrace.data.reading.table import counted, listed, quoted
 from knowtrace.data.times import DAY
 
 FEW_ANSWERS, FEW_LEARNERS, SHORT_HISTORY = 1_000, 20, 3
@@ -26,7 +26,13 @@ def summarise(log: Log) -> dict[str, Any]:
         "questions": int(np.count_nonzero(np.bincount(log.question[log.question != NONE]))),
         "concepts": len(np.unique(concepts[concepts != NONE])),
         "correct_rate": float(answers.mean()) if len(answers) else None,
-        "warnings": [*about_size(log), *about_rows(log), *about_times(log), *about_bundles(log)],
+        "warnings": [
+            *about_size(log),
+            *about_names(log),
+            *about_rows(log),
+            *about_times(log),
+            *about_bundles(log),
+        ],
         "columns": dict(log.columns),
         "notes": list(log.notes),
     }
@@ -64,8 +70,17 @@ def about_size(log: Log) -> Iterator[str]:
         yield f"Most learners have fewer than {SHORT_HISTORY} events, so there is little history to trace."
 
 
+def about_names(log: Log) -> Iterator[str]:
+    tables = {"learners": log.learner_names, "questions": log.question_names, "concepts": log.concept_names}
+    for kind, names in tables.items():
+        keys = names.str.normalize("NFKC").str.to_lowercase().str.strip_suffix(".")
+        if (alike := keys.is_duplicated()).any():
+            example = listed(names.filter(keys == keys.filter(alike)[0]), 3)
+            yield f"Some {kind} are spelled almost alike, such as {example}. They count as different {kind}."
+
+
 def about_rows(log: Log) -> Iterator[str]:
-    yield from (note for note in log.notes if note.startswith(ONE_ROW_PER_CONCEPT))
+    yield from (note for note in log.notes if note.startswith((ONE_ROW_PER_CONCEPT, DURATIONS)))
     untagged = (log.concept_sets[:, 0] == NONE)[log.concept_set]
     if untagged.all():
         yield "The questions have no concepts. Give them some with --concept-column or --questions."

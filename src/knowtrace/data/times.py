@@ -4,17 +4,15 @@ import re
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from numbers import Real
-from typing import Literal
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
+from knowtrace.data.reading.options import DateOrder, TimeUnit
 from knowtrace.errors import InputError
 
 Time = datetime | date | str | float
-DateOrder = Literal["dmy", "mdy"]
-TimeUnit = Literal["s", "ms", "us", "ns", "days"]
 Seconds = NDArray[np.float64]
 
 DAY = 86_400

@@ -10,13 +10,15 @@ from numpy.typing import NDArray
 from knowtrace.data.log import NONE, Ints, Log
 from knowtrace.data.reading import cells
 from knowtrace.data.reading.bank import Bank
-from knowtrace.data.reading.clock import coarseness, times_of
+from knowtrace.data.reading.clock import coarseness, looks_like_durations, times_of
 from knowtrace.data.reading.concepts import Concepts, concepts_of
 from knowtrace.data.reading.events import continues_event, first_with_same_id, ordered
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import Table, counted
 
+# Notes that start like these are also warnings.
 ONE_ROW_PER_CONCEPT = "The file has one row per concept"
+DURATIONS = "The times look like durations"
 
 
 def extra_column(name: str) -> str:
@@ -66,6 +68,8 @@ def assemble(table: Table, options: Settings, bank: Bank | None) -> Log:
     coarse = coarseness(values["time"], values["learner"]) if "time" in values else None
     if coarse:
         table.notes.append(f"{coarse}, so answers with tied times are not a bundle.")
+    if "time" in values and not options.time and looks_like_durations(values["time"], events.rows):
+        table.notes.append(f"{DURATIONS}, yet they order the events. If they are, give --time-column none.")
     if unanswered := np.count_nonzero(values["correct"] == NONE):
         table.notes.append(
             f"{counted(int(unanswered), 'event')} without an answer: predicted, never learned from."
@@ -99,7 +103,7 @@ def identities(
 ) -> tuple[cells.Coded, cells.Coded, Concepts]:
     """Who answered what. Rows that do not say are skipped."""
     if table.frame.is_empty():
-        raise table.error(" ".join(["the log is empty: it has no rows of answers.", *table.all_notes()]))
+        raise table.error(" ".join(["the log is empty: it has no rows of answers.", *table.skips()]))
     learner, question = cells.ids(table, "learner"), cells.ids(table, "question")
     concepts = concepts_of(table, "concept", options)
     if bank:

@@ -7,12 +7,14 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from knowtrace.data.log import NONE
+from knowtrace.data.log import NONE, Ints
 from knowtrace.data.reading.cells import Coded, ids, is_blank, scores, stripped
 from knowtrace.data.reading.columns import recognise
 from knowtrace.data.reading.concepts import Concepts, concepts_of
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import Table, counted, listed, quoted
+
+NEEDED = "--questions needs a column named 'concepts', or else a Q-matrix of 0 and 1"
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class Bank:
         if table.frame.is_empty():
             raise table.error("the file given as --questions has no rows.")
         id_column = question_column(table, options)
+        table.skip_totals(id_column)
         question = ids(table, id_column)
         if table.has("bundle_id", "correct_answer", "tags"):  # EdNet and Riiid, where -1 is no tag
             table.add(
@@ -69,21 +72,20 @@ def question_column(table: Table, options: Settings) -> str:
 
 def matrix(table: Table, id_column: str) -> Concepts:
     """A Q-matrix: one column per concept, with 1 where the question needs it."""
-    names = sorted(name for name in table.columns if name != id_column and table.headers.get(name))
-    if not names:
-        raise table.error("--questions needs a column of questions and a column of concepts.")
-    rows = []
-    for name in names:
+    rows: dict[str, Ints] = {}
+    for name in sorted(name for name in table.columns if name != id_column and table.headers.get(name)):
         cells = table.frame[name]
-        marks = scores(cells.cast(pl.String).str.replace(r"(?i)^\s*x\s*$", "1"))
+        marks = None if cells.dtype.is_nested() else scores(stripped(cells).replace(["x", "X"], "1"))
+        if marks is None or not marks.count():
+            table.notes.append(f"The column {quoted(name)} holds no 0 or 1, so it is not a concept.")
+            continue
         unknown = ~marks.is_in([0.0, 1.0]).fill_null(False) & ~is_blank(cells)
         if unknown.any():
             row = unknown.arg_true()[0]
-            raise table.error(
-                f"--questions needs a column named 'concepts', or else a Q-matrix of 0 and 1, "
-                f"but column {quoted(name)} holds {quoted(cells[row])}.",
-                row,
-            )
-        rows.append((marks == 1).arg_true().to_numpy())
-    members = np.repeat(np.arange(len(names)), list(map(len, rows)))
-    return Concepts.of_pairs(pl.Series(names), np.concatenate(rows), members, table.frame.height)
+            raise table.error(f"{NEEDED}, but column {quoted(name)} holds {quoted(cells[row])}.", row)
+        rows[name] = (marks == 1).arg_true().to_numpy().astype(np.int64)
+    if not rows:
+        raise table.error(f"{NEEDED}, but its columns are {listed(table.columns)}.")
+    members = np.repeat(np.arange(len(rows)), list(map(len, rows.values())))
+    owners = np.concatenate(list(rows.values()))
+    return Concepts.of_pairs(pl.Series(list(rows)), owners, members, table.frame.height)

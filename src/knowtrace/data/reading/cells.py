@@ -16,6 +16,9 @@ from knowtrace.data.writing import unguard_formulas
 NO_VALUE = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "."]  # never applied to ids
 RIGHT = ["true", "t", "correct", "right", "yes", "y", "pass", "passed", "wahr", "vrai", "verdadero", "✓", "✔"]
 WRONG = ["false", "f", "incorrect", "wrong", "no", "n", "fail", "failed", "falsch", "faux", "falso", "✗", "✘"]
+INVISIBLE = {"\N{NO-BREAK SPACE}": " ", "\N{ZERO WIDTH SPACE}": "", "\ufeff": "", "\0": ""}
+FAILED_SUM = r"(?i)^\s*(#[A-Z/0]+[!?]|[+-]?inf(inity)?)\s*$"  # such as #DIV/0!
+GROUPED = r"^[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?$"
 SCORES = dict.fromkeys(RIGHT, 1.0) | dict.fromkeys(WRONG, 0.0)
 
 
@@ -65,7 +68,8 @@ def clean_names(table: Table, column: Coded, role: str) -> pl.Series:
             f"the {role} cell is longer than the limit of {FIELD_LENGTH:,} characters.",
             column.first_row(too_long),
         )
-    names = stripped(column.values).str.normalize("NFC")
+    # Differences that nobody can see must not make two names.
+    names = stripped(column.values.str.replace_many(INVISIBLE)).str.normalize("NFC")
     if (names == "NA").any():
         table.notes.append(
             f"'NA' is read as a name in the {role} column. If it means none, give --missing NA."
@@ -84,18 +88,23 @@ def is_blank(values: pl.Series) -> pl.Series:
 
 
 def numbers(values: pl.Series) -> pl.Series:
-    """Floats, null where a cell is not a finite number. A comma is a decimal comma."""
+    """Floats, null where a cell is not a finite number."""
     parsed = values.cast(pl.Float64, strict=False) if values.dtype.is_numeric() else None
     if parsed is None:
         text = values.cast(pl.String)
         parsed = text.cast(pl.Float64, strict=False)
         if parsed.count() < text.count():
             text = text.str.normalize("NFKC").str.replace_many({" ": "", "\N{MINUS SIGN}": "-"})
-            # A comma beside a point, or several commas, can only group thousands.
-            if text.str.contains(r"^[+-]?[0-9]{1,3},[0-9]{3}(,[0-9]{3}|\.)").any():
-                text = text.str.replace_all(r",([0-9]{3})", "${1}")
-            parsed = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
+            parsed = with_decimal_points(text).cast(pl.Float64, strict=False)
     return parsed.set(~parsed.is_finite().fill_null(True), None)
+
+
+def with_decimal_points(text: pl.Series) -> pl.Series:
+    """Commas group thousands if all of them could, and are decimal commas otherwise."""
+    if text.filter(text.str.contains(",", literal=True)).str.contains(GROUPED).all():
+        return text.str.replace_all(",", "", literal=True)
+    ungrouped = text.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
+    return ungrouped.zip_with(text.str.contains(r"^[+-]?[0-9]+(\.[0-9]{3})*,").fill_null(False), text)
 
 
 def required_numbers(table: Table, role: str) -> pl.Series:
@@ -151,7 +160,11 @@ def extra(table: Table, column: str) -> pl.Series:
     if values.dtype.is_numeric() or values.dtype == pl.Boolean:
         return numbers(values.cast(pl.Float64))
     parsed = numbers(values)
-    if is_blank(values.filter(parsed.is_null())).all():
+    others = as_text(values.filter(parsed.is_null()))
+    words = others.filter(~is_blank(others) & ~others.str.contains(FAILED_SUM))
+    if words.is_empty():
         return parsed
+    if len(words) < parsed.count():
+        table.notes.append(f"The {column} is read as text, because {quoted(words[0])} is not a number.")
     coded = ids(table, column)
     return coded.values.gather(pl.Series(coded.codes).replace(NONE, None))

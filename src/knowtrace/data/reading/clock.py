@@ -4,11 +4,12 @@ import numpy as np
 import polars as pl
 
 from knowtrace.data.log import Floats, Ints
-from knowtrace.data.reading.cells import is_blank
-from knowtrace.data.reading.options import Settings
+from knowtrace.data.reading.cells import is_blank, stripped
+from knowtrace.data.reading.options import DateOrder, Settings, TimeUnit
 from knowtrace.data.reading.table import Table, counted, quoted
-from knowtrace.data.times import DateOrder, Seconds, TimeUnit, UnknownDateOrder, seconds_of
+from knowtrace.data.times import DAY, Seconds, UnknownDateOrder, seconds_of
 
+TIME_OF_DAY = r"^(?:1899-12-3[01] )?([0-9]{1,2}:[0-9]{2}.*)"
 SERIAL_DATES = (30_000, 60_000)  # a spreadsheet's day numbers for 1982 to 2064
 REAL_DATES = 631_152_000  # 1990; a clock that shows less counts from a start of its own
 
@@ -70,6 +71,24 @@ def parsed(values: pl.Series, options: Settings) -> tuple[Seconds, TimeUnit | No
         unit = options.remembered.time_unit
         seconds, order = seconds_of(values, unit, order)
     return seconds, unit, order
+
+
+def with_day(table: Table, column: str) -> str:
+    """The time column, joined to the date column if it shows only the time of day."""
+    day = table.find("date", "day")
+    clock = table.frame[column]
+    if day in (None, column) or clock.dtype not in (pl.String, pl.Time):
+        return column
+    if not stripped(clock.head(20)).str.contains(TIME_OF_DAY).any():
+        return column
+    # A workbook gives a bare date a time, and a bare time a date.
+    days = stripped(table.frame[day]).str.replace(r" 00:00:00(\.0+)?$", "")
+    return table.add(f"{day} + {column}", days + " " + stripped(clock).str.extract(TIME_OF_DAY))
+
+
+def looks_like_durations(time: Floats, rows: Ints) -> bool:
+    """Whether times, in log order, are small numbers that have little to do with the order of the file."""
+    return bool(time.max() < DAY and np.count_nonzero(np.diff(rows) < 0) > max(len(rows) / 3, 10))
 
 
 def coarseness(time: Floats, learner: Ints) -> str | None:

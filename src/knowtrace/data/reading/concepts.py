@@ -87,20 +87,24 @@ class Concepts:
 def concepts_of(table: Table, column: str, options: Settings) -> Concepts:
     cells = encode(unlisted(table[column]))
     text = clean_names(table, cells, "concept")
-    separator = options.concept_separator
-    if text.str.contains(LIST_MARK, literal=True).any():
-        lists = text.str.split(LIST_MARK)
-    elif separator is None and text.count() and text.str.contains(PRINTED_LIST).all():
-        lists = text.str.extract_all(LIST_ITEM).list.eval(pl.element().str.strip_chars("'\""))
-    else:
-        separator = separator or separator_of(table, cells, text, options.remembered.concept_separator)
-        lists = text.str.split(LIST_MARK if separator.lower() == OFF else separator)
+    from_lists = text.str.starts_with(LIST_MARK).fill_null(False)
+    lists = text.str.split(LIST_MARK).zip_with(
+        from_lists, split(table, cells, text.set(from_lists, None), options)
+    )
     members = pl.DataFrame({"name": lists}).with_row_index("cell").explode("name")
     names = stripped(members["name"])
     coded = Coded(np.arange(len(names)), names).renamed(names)
     # One more set than there are distinct cells: the empty one, for empty cells.
     sets = Concepts.of_pairs(coded.values, members["cell"].to_numpy(), coded.codes, len(text) + 1)
     return Concepts(sets.names, sets.sets, cells.spread(sets.codes[:-1], len(text)))
+
+
+def split(table: Table, cells: Coded, text: pl.Series, options: Settings) -> pl.Series:
+    separator = options.concept_separator
+    if separator is None and text.str.contains(PRINTED_LIST).all():
+        return text.str.extract_all(LIST_ITEM).list.eval(pl.element().str.strip_chars("'\""))
+    separator = separator or separator_of(table, cells, text, options.remembered.concept_separator)
+    return text.str.split(LIST_MARK if separator.lower() == OFF else separator)
 
 
 def unlisted(values: pl.Series) -> pl.Series:

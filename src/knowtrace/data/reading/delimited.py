@@ -60,22 +60,33 @@ def read_delimited(data: bytes, name: str, options: ReadOptions) -> Table:
     if head.startswith('"') and BARE_NA.search(data):
         # R quotes all text, the header included, and writes an empty cell as a bare NA.
         data = re.sub(rb'("[^"]*")|' + BARE_NA.pattern, rb"\1", data)
-    frame = None
-    if f'{layout.separator} "' not in head:  # Polars would keep the quotes of such a cell
-        with suppress(pl.exceptions.PolarsError):
-            frame = parse_quickly(data, layout)
-    if frame is None:
-        frame = parse_carefully(data, layout, name)
+    frame = parse(data, head, layout, name)
     table = Table.below_header(frame, name, layout.header, layout.header_row)
     table.guarded = True
     return table
 
 
-def parse_quickly(data: bytes, layout: Layout) -> pl.DataFrame:
+def parse(data: bytes, head: str, layout: Layout, name: str) -> pl.DataFrame:
+    frame = None
+    if f'{layout.separator} "' not in head:  # Polars would keep the quotes of such a cell
+        with suppress(pl.exceptions.PolarsError):
+            frame = parse_quickly(data, layout, '"')
+    if layout.separator == "\t" and b'"' in data:
+        # Many tab-separated files never quote, and there a stray quote must not swallow rows.
+        lines = data.count(b"\n") + (not data.endswith(b"\n"))
+        every_line_is_a_row = data.count(b"\t") == lines * (len(layout.header) - 1)
+        if every_line_is_a_row and (frame is None or frame.height < lines - layout.header_lines):
+            with suppress(pl.exceptions.PolarsError):
+                frame = parse_quickly(data, layout, None)
+    return parse_carefully(data, layout, name) if frame is None else frame
+
+
+def parse_quickly(data: bytes, layout: Layout, quote: str | None) -> pl.DataFrame:
     return pl.read_csv(
         data,
         has_header=False,
         separator=layout.separator,
+        quote_char=quote,
         skip_lines=layout.header_lines,
         schema={str(place): pl.String for place in range(len(layout.header))},
         raise_if_empty=False,

@@ -6,7 +6,3 @@ JSON_DEPTH = 32
 COLUMNS = 20_000
 UNPACKED_BYTES = 128 * 2**20  # always allowed
 UNPACKED_RATIO = 100  # beyond that, this many times the packed size
-
-
-def unpacked_limit(packed_bytes: int) -> int:
-    return max(UNPACKED_BYTES, UNPACKED_RATIO * packed_bytes)

@@ -1,14 +1,15 @@
 """The options of `read_log`. Each is also a command-line flag."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from knowtrace.data.times import DateOrder, TimeUnit
 from knowtrace.errors import InputError
 
 ROLES = ("learner", "question", "concept", "correct", "time", "order", "event_id", "bundle", "fold")
+DateOrder = Literal["dmy", "mdy"]
+TimeUnit = Literal["s", "ms", "us", "ns", "days"]
 Defaults = dict[str, Any]
 OFF = "none"  # as a column or a separator: do not look for one
 

@@ -12,6 +12,7 @@ from knowtrace.data.log import Log
 from knowtrace.data.reading.assembly import assemble, extra_column
 from knowtrace.data.reading.bank import Bank
 from knowtrace.data.reading.cells import as_text
+from knowtrace.data.reading.clock import with_day
 from knowtrace.data.reading.columns import assign_roles, is_off, named_column
 from knowtrace.data.reading.concepts import unlisted
 from knowtrace.data.reading.exports import unfold_export
@@ -66,6 +67,8 @@ def plain(table: Table, given: Settings, bank: Bank | None, require_answers: boo
     table.settled |= fitting
     options = unfold_export(table, given.over(fitting), bank)
     roles = assign_roles(table, options, require_answers)
+    if "time" in roles:
+        roles["time"] = with_day(table, roles["time"])
     sources = dict(roles)
     for option in ("before", "after"):
         sources |= {

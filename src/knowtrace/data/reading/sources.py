@@ -18,7 +18,7 @@ import polars.selectors as cs
 
 from knowtrace.data.reading.delimited import read_delimited
 from knowtrace.data.reading.jsons import JSON_START, read_json
-from knowtrace.data.reading.limits import UNPACKED_RATIO, unpacked_limit
+from knowtrace.data.reading.limits import UNPACKED_BYTES, UNPACKED_RATIO
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import ROW, Table, listed
 from knowtrace.data.reading.workbooks import read_workbook
@@ -29,6 +29,7 @@ UNICODE = ["utf_8", "utf_16", "utf_16_le", "utf_16_be"]
 DAMAGE = (
     OSError,
     EOFError,
+    ValueError,
     RuntimeError,
     zlib.error,
     lzma.LZMAError,
@@ -86,6 +87,8 @@ def read_file(path: Path, options: Settings) -> Table:
             table = read_workbook(data, name, options)
         else:
             table = read_text(data, name, options)
+    except InputError:
+        raise
     except DAMAGE as error:
         cause = getattr(error, "strerror", None) or str(error).partition("\n")[0]
         raise InputError(f"{name}: cannot read it: {cause}.") from error
@@ -97,37 +100,40 @@ def read_text(data: bytes, name: str, options: Settings) -> Table:
     text, encoding = as_utf8(data, name, options)
     if not text or text.isspace():
         raise InputError(f"{name}: the file is empty.")
-    if b"\0" in text[:4096]:
+    if text[:400].count(b"\0") > 8:
         raise InputError(
             f"{name}: it is not CSV, Parquet, JSON or a workbook. If it is text, give --encoding."
         )
-    table = read_json(text.decode(), name) if JSON_START.match(text) else read_delimited(text, name, options)
+    is_json = JSON_START.match(text) or re.search(r"(?i)\.(nd)?jsonl?$", name)
+    table = read_json(text.decode(), name) if is_json else read_delimited(text, name, options)
     if not options.encoding and not encoding.startswith(("utf", "ascii")):
         table.notes.append(f"Read the text as {encoding}. If names look wrong, give --encoding.")
     return table
 
 
 def unpacked(data: bytes, name: str) -> bytes:
-    limit = unpacked_limit(len(data))
-    too_large = InputError(
-        f"{name}: it unpacks to more than the limit of {limit // 2**20:,} MB "
-        f"({UNPACKED_RATIO} times its size, or 128 MB). If you trust it, unpack it first."
-    )
-    stream: Any = io.BytesIO(data)
+    def check(size: int, packed: int) -> None:
+        if size > max(UNPACKED_BYTES, UNPACKED_RATIO * packed):
+            raise InputError(
+                f"{name}: it unpacks to more than the limit, which is {UNPACKED_BYTES // 2**20} MB "
+                f"or {UNPACKED_RATIO} times its size. If you trust it, unpack it first."
+            )
+
+    file = io.BytesIO(data)
+    stream: Any
     if data.startswith(b"\x1f\x8b"):
-        stream = gzip.GzipFile(fileobj=stream)
+        stream = gzip.GzipFile(fileobj=file)
     elif data.startswith(b"BZh") and data[4:10] == b"1AY&SY":
-        stream = bz2.BZ2File(stream)
+        stream = bz2.BZ2File(file)
     elif data.startswith(b"\xfd7zXZ"):
-        stream = lzma.LZMAFile(stream)  # noqa: SIM115
+        stream = lzma.LZMAFile(file)  # noqa: SIM115
     elif data.startswith(b"\x28\xb5\x2f\xfd"):
         import pyarrow as pa
 
-        stream = pa.CompressedInputStream(stream, "zstd")
+        stream = pa.CompressedInputStream(file, "zstd")
     elif data.startswith(b"PK\x03\x04"):
-        archive = zipfile.ZipFile(stream)
-        if sum(member.file_size for member in archive.infolist()) > limit:
-            raise too_large
+        archive = zipfile.ZipFile(file)
+        check(sum(member.file_size for member in archive.infolist()), len(data))
         members = [name for name in archive.namelist() if not name.endswith("/") and "__MACOSX" not in name]
         if {"[Content_Types].xml", "mimetype"} & set(members):
             return data  # a workbook
@@ -138,8 +144,8 @@ def unpacked(data: bytes, name: str) -> bytes:
         return data
     contents = io.BytesIO()
     while block := stream.read(2**22):
-        if contents.write(block) and contents.tell() > limit:
-            raise too_large
+        contents.write(block)
+        check(contents.tell(), file.tell())
     return contents.getvalue()
 
 

@@ -16,6 +16,7 @@ from knowtrace.data.log import Mask
 from knowtrace.errors import InputError
 
 ROW, FILE = "__row__", "__file__"
+TOTALS_ROW = r"(?i)^\s*((overall|group|class|grand) )?(average|mean|median|totals?|sum)\W*$"
 
 
 @lru_cache(maxsize=4096)
@@ -101,6 +102,9 @@ class Table:
             self.count_skipped((noun, what), int(rows.sum()), self.place(rows.arg_true()[0]))
             self.frame = self.frame.filter(~rows)
 
+    def skip_totals(self, column: str) -> None:
+        self.skip(self[column].cast(pl.String).str.contains(TOTALS_ROW), "of totals or averages")
+
     def count_skipped(self, reason: tuple[str, str], count: int, first: str) -> None:
         earlier, first = self.skipped.get(reason, (0, first))
         self.skipped[reason] = earlier + count, first
@@ -112,12 +116,14 @@ class Table:
         for reason, (count, first) in other.skipped.items():
             self.count_skipped(reason, count, f"{Path(other.name).name}, {first}")
 
-    def all_notes(self) -> tuple[str, ...]:
-        skips = (
+    def skips(self) -> list[str]:
+        return [
             f"Skipped {counted(count, noun)} {what} (first: {first})."
             for (noun, what), (count, first) in self.skipped.items()
-        )
-        return (*dict.fromkeys(self.notes), *skips)
+        ]
+
+    def all_notes(self) -> tuple[str, ...]:
+        return (*dict.fromkeys(self.notes), *self.skips())
 
     def place(self, index: int) -> str:
         file = f"{self.frame[FILE][index]}, " if FILE in self.frame.columns else ""

@@ -16,7 +16,6 @@ QUESTION, MARK, ATTEMPT = "(column headers)", "(cells)", "(each row)"
 MOODLE_QUESTION = re.compile(r"([^\W\d_]+)(\.?) ?(\d+) ?/ ?(\d+(?:[.,]\d+)?)")  # Q. 1 /1.00
 CANVAS_QUESTION = re.compile(r"(\d+):")
 UNGRADED = ["requires grading", "not yet graded"]
-SUMMARY_ROW = r"(?i)^((overall|group|class|grand) )?(average|mean|median|totals?|sum)\W*$"
 MAXIMUM_ROW = r"(?i)^(points possible|max(imum)?( (points|marks?|score))?|out of)\W*$"
 NOT_A_QUESTION = re.compile(
     r"(?i)(\b|_)(total|sum|average|mean|percent(age)?|id)(\b|_)|^unnamed|(score|grade|points|marks)$"
@@ -30,7 +29,7 @@ def moodle(table: Table, options: Settings) -> Defaults | None:
     surname = table.find("Surname", "Last name")
     if not found or not (learner or surname or options.learner):
         return None
-    skip_summaries(table, surname or table.columns[0])
+    table.skip_totals(surname or table.columns[0])
     if not learner and surname and table.has("First name"):
         learner = table.add(f"First name + {surname}", stripped(table["First name"]) + " " + table[surname])
     started, completed = (table.find(*names) for names in (("Started on", "Started"), ("Completed",)))
@@ -67,8 +66,8 @@ def canvas(table: Table, options: Settings) -> Defaults | None:
 
 def any_gradebook(table: Table, options: Settings) -> Defaults | None:
     named = options.question or options.concept or options.correct
-    usual = columns.candidates(table, "question") or table.find("correct", "is_correct")
-    if (named or usual) and not options.question_columns:
+    usual = any(columns.candidates(table, role) for role in ("question", "concept"))
+    if (named or usual or table.find("correct", "is_correct")) and not options.question_columns:
         return None
     learner = table.find(options.learner) if options.learner else columns.recognise(table, "learner")
     learner = learner or (None if options.learner else table.find("id"))
@@ -77,7 +76,7 @@ def any_gradebook(table: Table, options: Settings) -> Defaults | None:
     questions = named_questions(table, options) or likely_questions(table, options, learner)
     if not questions:
         return None
-    skip_summaries(table, learner)
+    table.skip_totals(learner)
     is_maximum = stripped(table[learner]).str.contains(MAXIMUM_ROW).fill_null(False)
     maxima = table.frame.filter(is_maximum)
     table.skip(is_maximum, "of maximum marks")
@@ -115,10 +114,6 @@ def likely_questions(table: Table, options: Settings, learner: str) -> list[str]
             if scores(filled).count() > len(filled) / 2:
                 found.append(name)
     return found if len(found) > 1 else []
-
-
-def skip_summaries(table: Table, column: str) -> None:
-    table.skip(stripped(table[column]).str.contains(SUMMARY_ROW), "of totals or averages")
 
 
 def shares(table: Table, column: str, maximum: object) -> pl.Series:

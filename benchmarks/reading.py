@@ -1,0 +1,61 @@
+"""Times `read_log` on a clean CSV beside Polars' own parse of the same file.
+
+python benchmarks/reading.py [--rows 10000000] [--repeats 3]
+"""
+
+import argparse
+import tempfile
+import timeit
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from knowtrace.data.reading import read_log
+
+
+def answers(rows: int) -> pl.DataFrame:
+    """A platform's table: learners interleaved, rows in time order, ids as text."""
+    rng = np.random.default_rng(0)
+    question = rng.integers(10_000, size=rows)
+    frame = pl.DataFrame(
+        {
+            "learner": rng.integers(max(rows // 100, 1), size=rows),
+            "question": question,
+            "concept": question % 200,
+            "correct": rng.integers(2, size=rows),
+            "time": 1_700_000_000 + np.cumsum(rng.integers(1, 5, size=rows)),
+        }
+    )
+    return frame.with_columns(pl.format(name[0] + "{}", name).alias(name) for name in frame.columns[:3])
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", type=int, default=10_000_000)
+    parser.add_argument("--repeats", type=int, default=3)
+    arguments = parser.parse_args()
+    frame = answers(arguments.rows)
+    layouts = {
+        "epoch times": frame,
+        "ISO times": frame.with_columns(pl.from_epoch("time").dt.strftime("%Y-%m-%dT%H:%M:%SZ")),
+        "no times": frame.drop("time"),
+        "epoch times, rows shuffled": frame.sample(fraction=1, shuffle=True, seed=0),
+    }
+    print(f"{arguments.rows:,} rows, {pl.thread_pool_size()} Polars threads, best of {arguments.repeats}\n")
+    print("| File | `polars.read_csv` | `read_log` | Ratio |\n|---|---|---|---|")
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder) / "answers.csv"
+        for name, layout in layouts.items():
+            layout.write_csv(path)
+            # Both sides turn ISO times into numbers.
+            theirs, ours = (
+                min(timeit.repeat(partial(read, path), number=1, repeat=arguments.repeats))
+                for read in (partial(pl.read_csv, try_parse_dates=True), read_log)
+            )
+            print(f"| {name} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,62 @@
+from datetime import UTC, date, datetime
+
+import numpy as np
+import pytest
+
+from knowtrace.data.times import to_seconds
+from knowtrace.errors import InputError
+
+MOMENT = datetime(2024, 3, 14, 15, 9, tzinfo=UTC).timestamp()
+MIDNIGHT = datetime(2024, 3, 14, tzinfo=UTC).timestamp()
+
+
+@pytest.mark.parametrize(
+    ("time", "seconds"),
+    [
+        (datetime(2024, 3, 14, 15, 9), MOMENT),
+        (date(2024, 3, 14), MIDNIGHT),
+        (np.datetime64("2024-03-14T15:09"), MOMENT),
+        (MOMENT, MOMENT),
+        (int(MOMENT) * 1000, MOMENT),
+        (np.int64(MOMENT) * 10**9, MOMENT),
+        (12.5, 12.5),
+        ("12,5", 12.5),
+        ("2024-03-14T20:39:00+05:30", MOMENT),
+        ("2024-03-14 10:09:00.25 -0500", MOMENT + 0.25),
+        ("2024/3/14 15:09", MOMENT),
+        ("14.03.24 15:09", MOMENT),
+        ("3/14/2024 3:09 pm", MOMENT),
+        ("3/14/2024 12:00 AM", MIDNIGHT),
+        ("March 14th, 2024 at 3:09 p.m.", MOMENT),
+        ("Thu, 14 Mar 2024 15:09:00 GMT", MOMENT),
+        ("14-Mar-24", MIDNIGHT),
+        ("20240314", MIDNIGHT),
+    ],
+)
+def test_one_time_reads_like_a_column(read, time, seconds):
+    assert to_seconds(time) == seconds
+    assert read(f'learner,question,correct,time\na,q,1,"{time}"\n').time[0] == seconds
+
+
+@pytest.mark.parametrize(
+    "time",
+    [
+        "",
+        "soon",
+        "10:30",
+        "01/02/2024",
+        "2024-02-30",
+        "2024-03-14 25:00",
+        "2024-03-14 10:00 EST",
+        np.nan,
+        np.inf,
+        True,
+    ],
+)
+def test_what_is_not_a_time_is_refused(time):
+    with pytest.raises(InputError, match="Write it as"):
+        to_seconds(time)
+
+
+def test_spreadsheet_serial_dates(read):
+    assert read("learner,question,correct,time\na,q,1,45365.63125\n", time_unit="days").time[0] == MOMENT
