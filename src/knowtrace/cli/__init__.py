@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from knowtrace.cli import demo, describe, train, use
+from knowtrace.cli import demo, describe, parameters, train, use
 from knowtrace.errors import InputError
 
 app = typer.Typer(
@@ -23,6 +23,7 @@ for command in (
     use.evaluate,
     use.mastery,
     describe.models,
+    parameters.parameters,
 ):
     app.command()(command)
 
