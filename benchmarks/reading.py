@@ -40,6 +40,7 @@ def main() -> None:
     layouts = {
         "epoch times": frame,
         "ISO times": frame.with_columns(pl.from_epoch("time").dt.strftime("%Y-%m-%dT%H:%M:%SZ")),
+        "epoch times, grouped by learner": frame.sort("learner", maintain_order=True),
         "no times": frame.drop("time"),
         "epoch times, rows shuffled": frame.sample(fraction=1, shuffle=True, seed=0),
     }

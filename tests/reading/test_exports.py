@@ -124,6 +124,12 @@ def test_gradebook_with_points(read):
     assert read("Student,Q1,Q2\nPoints Possible,5,4\nann,5,2\nbo,3,4\n").correct.tolist() == [1, 0, 0, 1]
 
 
+def test_scores_beside_their_maximum(read):
+    text = "student,item,score,max_score\na,q,1,2\na,r,1,1\na,s,0,0\n"
+    assert read(text).correct.tolist() == [0, 1]
+    assert read(text, pass_mark=0.5).correct.tolist() == [1, 1]
+
+
 def test_a_long_log_with_unknown_names_is_not_taken_for_a_gradebook(read):
     with pytest.raises(InputError, match="--question-column"):
         read("student,thing,ok,hinted\n" + "ann,a,1,0\nann,b,0,1\n" * 2)

@@ -159,6 +159,12 @@ def test_shuffled_rows_with_distinct_times_give_the_same_log(assert_same, seed):
     assert_same(read_log(log.to_frame()), log)
 
 
+@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
+def test_a_large_file_whose_first_accent_comes_late(read, encoding):
+    text = "learner,question,correct\n" + f"{'a' * 100},q,1\n" * 11_000 + "José,q,0\n"
+    assert read(text.encode(encoding)).to_frame().row(0) == ("José", "q", [], 0)
+
+
 def test_a_folder_or_glob_equals_one_file(save, tmp_path, assert_same):
     events = random_events(0)
     save(text_of(events[:20], delimiter=";") + "\n", "term/part2.csv")

@@ -42,6 +42,7 @@ def test_pandas_float_ids_mixed_objects_and_named_index():
         ("time", ["30", "10", "10"], ["q1", "q2", "q0"]),
         ("order", ["10", "9", "100"], ["q1", "q0", "q2"]),
         ("time,order", ["10,2", "10,1", "5,3"], ["q2", "q1", "q0"]),
+        ("order", [2**53 + 1, 2**53, 1], ["q2", "q1", "q0"]),
         ("unknown", ["3", "2", "1"], ["q0", "q1", "q2"]),
     ],
 )
@@ -151,6 +152,13 @@ def test_numbers_as_people_write_them(read, cells, values):
     assert read(f"learner;question;correct;x\n{rows}", after="x").after["x"].to_list() == values
 
 
+def test_a_duration_called_time_can_be_an_extra():
+    frame = pd.DataFrame({"user": "a", "item": [1, 2], "correct": 1, "time": pd.to_timedelta([9, 1.5], "s")})
+    log = read_log(frame, after=["time"])
+    assert log.time is None
+    assert log.after["time"].to_list() == [9, 1.5]
+
+
 def test_date_and_time_in_two_columns(read):
     assert read(f"{HEAD},Date,Time\na,q,c,1,1970-01-02,0:01:05\n").time.tolist() == [86_465]
 
@@ -223,6 +231,7 @@ def test_mistakes_name_their_cause(read, text, options, message):
         ("nowhere.csv", "nowhere.csv: no such file"),
         ("nowhere/*.csv", "no such file"),
         (42, "Cannot read a"),
+        (pd.Series([1]), "text or numbers"),
         (pl.DataFrame({"learner": [{"a": 1}], "question": ["q"], "correct": [1]}), "text or numbers"),
         (pl.DataFrame(), "no learner column"),
     ],

@@ -50,6 +50,7 @@ def test_one_time_reads_like_a_column(read, time, seconds):
         "2024-03-14 10:00 EST",
         np.nan,
         np.inf,
+        10**400,
         True,
     ],
 )

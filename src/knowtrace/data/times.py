@@ -44,12 +44,18 @@ class UnknownDateOrder(InputError):
 
 def to_seconds(time: Time) -> float:
     """One time, read by the same rules as a log's time column."""
-    if isinstance(time, datetime):
-        return (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-    if isinstance(time, Real) and not isinstance(time, bool):
-        seconds = seconds_of_numbers(np.array([float(time)]))[0]
-    else:
-        seconds = seconds_of(pl.Series([str(time)]))[0][0]
+    seconds = np.nan
+    try:
+        if isinstance(time, datetime):
+            seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
+        elif isinstance(time, Real) and not isinstance(time, bool):
+            seconds = seconds_of_numbers(np.array([float(time)]))[0]
+        else:
+            seconds = seconds_of(pl.Series([str(time)]))[0][0]
+    except InputError:
+        raise
+    except (OverflowError, ValueError):  # a number too large for a float, or pandas' NaT
+        pass
     if np.isnan(seconds):
         raise InputError(
             f"{time!r} is not a time. Write it as 2024-03-01T14:30:00Z or as seconds since 1970."
@@ -103,17 +109,21 @@ def all_compact_days(numbers: pl.Series) -> bool:
 
 
 def seconds_of_numbers(numbers: Seconds, unit: TimeUnit | None = None) -> Seconds:
+    seconds = numbers
     if unit == "days":
         seconds = np.round((numbers - SPREADSHEET_1970) * DAY)
     elif unit:
         seconds = numbers / PER_SECOND[unit]
     else:
         # 1e11 is 1973 in milliseconds and the year 5138 in seconds, so size tells the units apart.
-        seconds = numbers.copy()
         for _ in range(3):
-            np.divide(seconds, 1e3, out=seconds, where=seconds >= 1e11)
-    seconds[(seconds < TIME_RANGE[0]) | (seconds > TIME_RANGE[1])] = np.nan
-    return seconds
+            if (finer := seconds >= 1e11).any():
+                seconds = np.where(finer, seconds / 1e3, seconds)
+            else:
+                break
+    if TIME_RANGE[0] <= seconds.min() and seconds.max() <= TIME_RANGE[1]:
+        return seconds
+    return np.where((seconds < TIME_RANGE[0]) | (seconds > TIME_RANGE[1]), np.nan, seconds)
 
 
 def seconds_of_dates(text: pl.Series, order: DateOrder | None) -> tuple[Seconds, DateOrder | None]:

@@ -1,6 +1,6 @@
 """From a plain table, whose columns are named after their roles, to a Log."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -31,14 +31,17 @@ class Events:
     values: dict[str, NDArray[Any]]  # by role
     concepts: Concepts
 
-    def take(self, chosen: Ints) -> "Events":
-        values = {role: column.take(chosen) for role, column in self.values.items()}
-        return Events(self.rows.take(chosen), values, self.concepts.take(chosen))
+    @classmethod
+    def at(cls, rows: Ints, values: dict[str, NDArray[Any]], concepts: Concepts) -> "Events":
+        chosen = pl.DataFrame({**values, "set": concepts.codes})[rows]
+        columns = {column.name: column.to_numpy(writable=True) for column in chosen}
+        return cls(rows, columns, replace(concepts, codes=columns.pop("set")))
 
     def merged(self, first: Ints) -> "Events":
         """Each event joins the one at `first`, and brings its concepts."""
         kept = first == np.arange(len(first))
-        events = self.take(np.flatnonzero(kept))
+        events = Events.at(np.flatnonzero(kept), self.values, self.concepts)
+        events.rows = self.rows[kept]
         place = (np.cumsum(kept) - 1)[first]
         grown = np.bincount(place) > 1
         parts = np.flatnonzero(grown[place])
@@ -61,7 +64,7 @@ def assemble(table: Table, options: Settings, bank: Bank | None) -> Log:
         table.notes.append(
             "There is no time or order column, so each learner's rows are taken in file order."
         )
-    events = Events(np.arange(table.frame.height), values, concepts).take(ordered(learner.codes, keys))
+    events = Events.at(ordered(learner.codes, keys), values, concepts)
     events = merge_neighbours(table, merge_by_id(table, events))
 
     values, concepts = events.values, events.concepts.canonical()
@@ -104,8 +107,11 @@ def identities(
     """Who answered what. Rows that do not say are skipped."""
     if table.frame.is_empty():
         raise table.error(" ".join(["the log is empty: it has no rows of answers.", *table.skips()]))
-    learner, question = cells.ids(table, "learner"), cells.ids(table, "question")
-    concepts = concepts_of(table, "concept", options)
+    learner, question, concepts = table.in_parallel(
+        lambda view: cells.ids(view, "learner"),
+        lambda view: cells.ids(view, "question"),
+        lambda view: concepts_of(view, "concept", options),
+    )
     if bank:
         concepts = bank.concepts_for(table, question, concepts)
     nameless = learner.codes == NONE

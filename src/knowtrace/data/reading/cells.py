@@ -31,7 +31,7 @@ class Coded:
 
     def spread(self, per_value: Ints, empty: int = NONE) -> Ints:
         """One entry per value becomes one per row."""
-        return np.append(per_value, np.array(empty, per_value.dtype)).take(self.codes)
+        return np.append(per_value, np.array(empty, per_value.dtype))[self.codes]
 
     def first_row(self, marked_values: pl.Series) -> int:
         return int(self.spread(marked_values.fill_null(False).to_numpy(), False).argmax())
@@ -44,6 +44,8 @@ class Coded:
 
 def as_text(values: pl.Series) -> pl.Series:
     """Whole floats lose their point: pandas turns a column of ids into floats if one is missing."""
+    if values.dtype == pl.Duration:
+        values = values.dt.total_seconds(fractional=True)
     if not values.dtype.is_float():
         return values.cast(pl.String)
     return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
@@ -55,10 +57,14 @@ def stripped(values: pl.Series) -> pl.Series:
 
 def encode(values: pl.Series) -> Coded:
     """Distinct values as text, in no particular order."""
+    text = as_text(values)
+    # Most answer columns hold only 0 and 1, and two comparisons are much faster than hashing.
+    if set(text.head(100)) == {"0", "1"} and ((ones := text == "1") | (text == "0")).sum() == len(text):
+        return Coded(ones.cast(pl.Int8).to_numpy(), pl.Series(["0", "1"]))
     categories = pl.Categories.random()
-    coded = as_text(values).cast(pl.Categorical(categories))
-    codes = coded.to_physical().cast(pl.Int32).fill_null(NONE).to_numpy()
-    return Coded(codes, categories.to_series().head(codes.max(initial=NONE) + 1))
+    coded = text.cast(pl.Categorical(categories))
+    codes = coded.to_physical().fill_null(2**32 - 1).reinterpret(signed=True).to_numpy()
+    return Coded(codes, categories.to_series().head(int(codes.max(initial=NONE)) + 1))
 
 
 def clean_names(table: Table, column: Coded, role: str) -> pl.Series:
@@ -91,7 +97,7 @@ def numbers(values: pl.Series) -> pl.Series:
     """Floats, null where a cell is not a finite number."""
     parsed = values.cast(pl.Float64, strict=False) if values.dtype.is_numeric() else None
     if parsed is None:
-        text = values.cast(pl.String)
+        text = as_text(values)
         parsed = text.cast(pl.Float64, strict=False)
         if parsed.count() < text.count():
             text = text.str.normalize("NFKC").str.replace_many({" ": "", "\N{MINUS SIGN}": "-"})
@@ -108,7 +114,8 @@ def with_decimal_points(text: pl.Series) -> pl.Series:
 
 
 def required_numbers(table: Table, role: str) -> pl.Series:
-    values = numbers(table[role])
+    whole = as_text(table[role]).cast(pl.Int64, strict=False)  # as floats, long serial numbers would tie
+    values = numbers(table[role]) if whole.has_nulls() else whole
     if values.has_nulls():
         row = values.is_null().arg_true()[0]
         raise table.error(

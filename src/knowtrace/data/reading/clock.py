@@ -88,7 +88,7 @@ def with_day(table: Table, column: str) -> str:
 
 def looks_like_durations(time: Floats, rows: Ints) -> bool:
     """Whether times, in log order, are small numbers that have little to do with the order of the file."""
-    return bool(time.max() < DAY and np.count_nonzero(np.diff(rows) < 0) > max(len(rows) / 3, 10))
+    return bool(time.max() < DAY and np.count_nonzero(rows[1:] < rows[:-1]) > max(len(rows) / 3, 10))
 
 
 def coarseness(time: Floats, learner: Ints) -> str | None:

@@ -84,10 +84,10 @@ def assign_roles(table: Table, options: ReadOptions, require_answers: bool) -> d
     """Role -> column, for the roles that the table fills."""
     given = {role: name for role in ROLES if (name := getattr(options, role)) is not None}
     roles = {role: named_column(table, name, role) for role, name in given.items() if not is_off(table, name)}
-    taken = set(roles.values())
-    extras = set(filter(None, map(table.find, options.before + options.after)))
+    taken = {*roles.values(), *filter(None, map(table.find, options.after))}
+    extras = set(filter(None, map(table.find, options.before)))
     for role in ROLES:
-        # A column named as an extra keeps a role only if its name leaves no doubt.
+        # A column named in --before keeps a role only if its name leaves no doubt.
         doubtful = {name for name in extras if key_of(name) not in USUAL_NAMES[role][0].split()}
         if role not in given and (column := recognise(table, role, taken | doubtful)):
             roles[role] = column

@@ -72,7 +72,8 @@ class Concepts:
 
     def canonical(self) -> Concepts:
         """Without unused or repeated sets and names, in an order that the rows' order does not affect."""
-        used = np.flatnonzero(np.bincount(self.codes, minlength=len(self.sets)))
+        used = np.zeros(len(self.sets), bool)
+        used[self.codes] = True
         sets = self.sets[used]
         ranks = pl.DataFrame(sets, orient="row").select(pl.struct(pl.all()).rank("dense")).to_series()
         places = np.zeros(len(self.sets), np.int32)
@@ -81,7 +82,7 @@ class Concepts:
         distinct[places[used]] = sets[:, : distinct.shape[1]]
         present = np.unique(distinct[distinct != NONE])
         renumbered = np.where(distinct == NONE, NONE, np.searchsorted(present, distinct)).astype(np.int32)
-        return Concepts(self.names.gather(present), renumbered, places.take(self.codes))
+        return Concepts(self.names.gather(present), renumbered, places[self.codes])
 
 
 def concepts_of(table: Table, column: str, options: Settings) -> Concepts:

@@ -6,6 +6,7 @@ import re
 from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
+from pathlib import Path
 
 import polars as pl
 
@@ -25,7 +26,12 @@ class Layout:
     header: list[str]
     header_row: int  # counted from 1, as a spreadsheet does
     header_lines: int  # lines up to the end of the header
-    fit: tuple[int, int, int]
+    fit: tuple[int, int, int]  # known names, rows as wide as the header, and its width
+
+    def table(self, frame: pl.DataFrame, name: str) -> Table:
+        table = Table.below_header(frame, name, self.header, self.header_row)
+        table.guarded = True
+        return table
 
 
 def layout_of(head: str, separator: str, options: ReadOptions) -> Layout:
@@ -40,10 +46,40 @@ def layout_of(head: str, separator: str, options: ReadOptions) -> Layout:
     return Layout(separator, rows[place], place + 1, ends[place], (known * (width > 1), regular, width))
 
 
+def read_in_place(path: Path, options: ReadOptions) -> Table | None:
+    """The fast path: Polars maps a large, plain CSV file itself, which saves copying it into memory."""
+    if path.suffix.lower() != ".csv" or options.encoding or path.stat().st_size <= HEAD_BYTES:
+        return None
+    with path.open("rb") as file:
+        start = file.read(HEAD_BYTES)
+    if (
+        not start.isascii()
+        or not start[:1].isalpha()
+        or b"\0" in start
+        or b"\n" not in start
+        or b' "' in start
+    ):
+        return None
+    layout = best_layout(start.decode(), str(path), options)
+    with suppress(pl.exceptions.PolarsError):
+        if layout.separator != "\t":
+            return layout.table(parse_quickly(path, layout, '"'), str(path))
+    return None
+
+
 def read_delimited(data: bytes, name: str, options: ReadOptions) -> Table:
     if b"\n" not in data[:HEAD_BYTES]:
         data = data.replace(b"\r", b"\n")  # Excel for Mac
-    head = data[:HEAD_BYTES].decode(errors="ignore").replace("\r", "")
+    head = data[:HEAD_BYTES].decode(errors="ignore")
+    layout = best_layout(head, name, options)
+    if head.startswith('"') and BARE_NA.search(data):
+        # R quotes all text, the header included, and writes an empty cell as a bare NA.
+        data = re.sub(rb'("[^"]*")|' + BARE_NA.pattern, rb"\1", data)
+    return layout.table(parse(data, head, layout, name), name)
+
+
+def best_layout(head: str, name: str, options: ReadOptions) -> Layout:
+    head = head.replace("\r", "")
     layouts, failure = [], None
     for separator in ",\t;|":
         try:
@@ -57,13 +93,7 @@ def read_delimited(data: bytes, name: str, options: ReadOptions) -> Table:
         )
     if len(layout.header) > COLUMNS:
         raise InputError(f"{name}: it has more than the limit of {COLUMNS:,} columns.")
-    if head.startswith('"') and BARE_NA.search(data):
-        # R quotes all text, the header included, and writes an empty cell as a bare NA.
-        data = re.sub(rb'("[^"]*")|' + BARE_NA.pattern, rb"\1", data)
-    frame = parse(data, head, layout, name)
-    table = Table.below_header(frame, name, layout.header, layout.header_row)
-    table.guarded = True
-    return table
+    return layout
 
 
 def parse(data: bytes, head: str, layout: Layout, name: str) -> pl.DataFrame:
@@ -81,7 +111,7 @@ def parse(data: bytes, head: str, layout: Layout, name: str) -> pl.DataFrame:
     return parse_carefully(data, layout, name) if frame is None else frame
 
 
-def parse_quickly(data: bytes, layout: Layout, quote: str | None) -> pl.DataFrame:
+def parse_quickly(data: bytes | Path, layout: Layout, quote: str | None) -> pl.DataFrame:
     return pl.read_csv(
         data,
         has_header=False,
@@ -89,6 +119,7 @@ def parse_quickly(data: bytes, layout: Layout, quote: str | None) -> pl.DataFram
         quote_char=quote,
         skip_lines=layout.header_lines,
         schema={str(place): pl.String for place in range(len(layout.header))},
+        glob=False,
         raise_if_empty=False,
         missing_columns="insert",
     )

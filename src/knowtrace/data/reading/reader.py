@@ -56,6 +56,10 @@ def read_log(
         log = assemble(whole.table, whole.options, bank)
     except OSError as error:
         raise InputError(f"{error.filename or source}: cannot read it: {error.strerror or error}.") from error
+    except (pl.exceptions.InvalidOperationError, pl.exceptions.SchemaError) as error:
+        cause = str(error).partition("\n")[0]
+        name = source if isinstance(source, str | os.PathLike) else "The table"
+        raise InputError(f"{name}: a column must hold text or numbers, and does not ({cause}).") from error
     reading = whole.table.settled | given.given()
     if isinstance(questions, str | os.PathLike):
         reading["questions"] = Path(questions).name

@@ -16,7 +16,7 @@ from typing import Any
 import polars as pl
 import polars.selectors as cs
 
-from knowtrace.data.reading.delimited import read_delimited
+from knowtrace.data.reading.delimited import read_delimited, read_in_place
 from knowtrace.data.reading.jsons import JSON_START, read_json
 from knowtrace.data.reading.limits import UNPACKED_BYTES, UNPACKED_RATIO
 from knowtrace.data.reading.options import Settings
@@ -78,15 +78,7 @@ def read_source(source: Any, options: Settings) -> Table:
 def read_file(path: Path, options: Settings) -> Table:
     name = str(path)
     try:
-        data = unpacked(path.read_bytes(), name)
-        if data.startswith((b"PAR1", b"ARROW1")):
-            table = Table.of(
-                (pl.read_parquet if data.startswith(b"PAR1") else pl.read_ipc)(io.BytesIO(data)), name
-            )
-        elif data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
-            table = read_workbook(data, name, options)
-        else:
-            table = read_text(data, name, options)
+        table = read_in_place(path, options) or read_bytes(unpacked(path.read_bytes(), name), name, options)
     except InputError:
         raise
     except DAMAGE as error:
@@ -96,7 +88,13 @@ def read_file(path: Path, options: Settings) -> Table:
     return table
 
 
-def read_text(data: bytes, name: str, options: Settings) -> Table:
+def read_bytes(data: bytes, name: str, options: Settings) -> Table:
+    if data.startswith(b"PAR1"):
+        return Table.of(pl.read_parquet(data), name)
+    if data.startswith(b"ARROW1"):
+        return Table.of(pl.read_ipc(data), name)
+    if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0")):
+        return read_workbook(data, name, options)
     text, encoding = as_utf8(data, name, options)
     if not text or text.isspace():
         raise InputError(f"{name}: the file is empty.")

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import re
 import unicodedata
-from collections.abc import Iterable
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -104,6 +105,14 @@ class Table:
 
     def skip_totals(self, column: str) -> None:
         self.skip(self[column].cast(pl.String).str.contains(TOTALS_ROW), "of totals or averages")
+
+    def in_parallel(self, *jobs: Callable[[Table], Any]) -> list[Any]:
+        """Runs jobs that only read the cells. Their notes and errors come in the order of the jobs."""
+        views = [replace(self, frame=self.frame.clone(), notes=[]) for _ in jobs]
+        with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+            results = list(pool.map(lambda job, view: job(view), jobs, views))
+        self.notes += [note for view in views for note in view.notes]
+        return results
 
     def count_skipped(self, reason: tuple[str, str], count: int, first: str) -> None:
         earlier, first = self.skipped.get(reason, (0, first))

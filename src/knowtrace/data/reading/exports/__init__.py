@@ -5,7 +5,7 @@ answer, and returns the options that read it. The user's options win over those.
 """
 
 from knowtrace.data.reading.bank import Bank
-from knowtrace.data.reading.exports import datashop, gradebooks, publishers, xapi
+from knowtrace.data.reading.exports import datashop, gradebooks, maxima, publishers, xapi
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import Table
 
@@ -22,6 +22,7 @@ RECOGNISERS = {
     "a Moodle grades report": gradebooks.moodle,
     "a Canvas student analysis": gradebooks.canvas,
     "a gradebook with one column per question": gradebooks.any_gradebook,
+    "scores out of a maximum": maxima.recognise,
 }
 
 
