@@ -120,6 +120,17 @@ def test_lstm_equals_pytorchs(inputs, width):
     close(ours.bias.grad, theirs.bias_ih_l0.grad, 1e-4)
 
 
+@pytest.mark.parametrize("rows", [20, 2000], ids=["table projected", "events projected"])
+def test_lstm_over_a_tables_rows_equals_looking_them_up(rows):
+    table, layer = Embedding(rows, 32), LSTM(32, 32)
+    ids, weights = torch.randint(rows, (6, 50, 2)), torch.rand(6, 50, 2).softmax(-1)
+    actual = layer.over_rows(table, ids, weights, State(6, ids.device))
+    expected = in_pieces(layer, table(ids, weights), 50)
+    close(actual, expected)
+    learned = [table.weight, *layer.parameters()]
+    close(*(torch.autograd.grad(h.sum(), learned) for h in (actual, expected)), 1e-4)
+
+
 def test_linear_equals_pytorchs():
     ours, theirs, x = Linear(32, 48), nn.Linear(32, 48), torch.randn(3, 40, 32)
     theirs.load_state_dict(copy.deepcopy(ours.state_dict()))

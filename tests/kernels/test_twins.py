@@ -68,10 +68,10 @@ def test_linear_leaves_other_shapes_to_the_twin(check, shape):
     check(dense.linear, dense.plain_linear, x, learned(*shape), None, fused=False)
 
 
-@pytest.mark.parametrize("width", [1, 16, 70])
+@pytest.mark.parametrize("width", [1, 16, 70, 263])
 @pytest.mark.parametrize("bag", [None, 1, 3])
 def test_embedding(check, width, bag):
-    ids = torch.randint(11, (30, 7, bag or 1)).transpose(0, 1)
+    ids = torch.randint(11, (30, 40, bag or 1)).transpose(0, 1)
     weights = (torch.rand(ids.shape) - 0.3).relu() if bag else None
     check(embedding.embedding, embedding.plain_embedding, learned(12, width), ids, weights)
 

@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from knowtrace.kernels.launch import Fused, Job, Kernel, fusable
+from knowtrace.kernels.launch import Fused, Job, Kernel, fusable, share, split
 from knowtrace.kernels.simd import LANES, Grid, get, given, integer, put
 
 
@@ -32,14 +32,16 @@ def embedding(table: Tensor, ids: Tensor, weights: Tensor | None) -> Tensor:
 def _backward(
     job: Job, dtable: Grid, dy: Grid, ids: Grid, weights: Grid, rows: int, bag: int, width: int
 ) -> None:
-    whole = width - width % LANES
+    """Parts share out the columns, so that no two add to one entry."""
+    first, last = share(job, -(-width // LANES))
+    whole, end = min(last, width // LANES) * LANES, min(last * LANES, width)
     for row in range(rows):
         for entry in range(row * bag, (row + 1) * bag):
             target, weight = integer(ids, entry), get(weights, 0, entry) if given(weights) else 1.0
             if weight != 0:
-                for column in range(0, whole, LANES):
+                for column in range(first * LANES, whole, LANES):
                     dtable[target, column] += weight * dy[row, column]
-                for column in range(whole, width):
+                for column in range(whole, end):
                     put(dtable, target, column, get(dtable, target, column) + weight * get(dy, row, column))
 
 
@@ -64,5 +66,7 @@ class _Embedding(Fused):
     def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
         ids, weights = ctx.saved_tensors
         dtable, bag = dy.new_zeros(ctx.shape), 1 if weights is None else ids.shape[-1]
-        _backward(1, dtable, dy, ids, weights, ids.numel() // bag, bag, dy.shape[-1])
+        width = dy.shape[-1]
+        parts = split(max(width // 128, 1), 2048 * ids.numel())
+        _backward(parts, dtable, dy, ids, weights, ids.numel() // bag, bag, width)
         return dtable, None, None

@@ -6,8 +6,12 @@ import torch
 from torch import Tensor, nn
 
 from knowtrace.kernels.dense import linear
+from knowtrace.kernels.embedding import embedding
 from knowtrace.kernels.lstm import lstm
+from knowtrace.layers.basic import Embedding
 from knowtrace.layers.state import State
+
+LOOK_UP_COST = 0.3  # of a projected row, as a share of the cost of projecting one
 
 
 class LSTM(nn.Module):
@@ -26,7 +30,19 @@ class LSTM(nn.Module):
 
     def forward(self, x: Tensor, state: State) -> Tensor:
         """x [B, T, input_size] to [B, T, width]."""
-        memory = state.carried("memory", 2 * self.width)
-        h, memory = lstm(linear(x, self.weight, self.bias), self.recurrent, memory)
+        return self._recur(linear(x, self.weight, self.bias), state)
+
+    def over_rows(self, table: Embedding, ids: Tensor, weights: Tensor, state: State) -> Tensor:
+        """`self(table(ids, weights), state)` for ids [B, T, K] whose weights sum to 1.
+
+        Where events far outnumber the table's rows, it projects the rows instead of the events.
+        """
+        events = ids.shape[0] * ids.shape[1]
+        if len(table.weight) + ids.numel() * LOOK_UP_COST >= events:
+            return self.forward(table(ids, weights), state)
+        return self._recur(embedding(linear(table.weight, self.weight, self.bias), ids, weights), state)
+
+    def _recur(self, inputs: Tensor, state: State) -> Tensor:
+        h, memory = lstm(inputs, self.recurrent, state.carried("memory", 2 * self.width))
         state.keep("memory", memory)
         return h

@@ -41,9 +41,8 @@ class DKT(Recurrent[DKTConfig]):
 
     def summarise(self, events: Events, state: State) -> Tensor:
         items = events.items
-        x = self.interaction(2 * items.concepts + events.correct[..., None], items.weights)
-        hidden: Tensor = self.lstm(x, state.scope("lstm"))
-        return hidden
+        interactions = 2 * items.concepts + events.correct[..., None]
+        return self.lstm.over_rows(self.interaction, interactions, items.weights, state.scope("lstm"))
 
     def read(self, known: Tensor, items: Items) -> Tensor:
         logit: Tensor = self.output(self.dropout(known), items)
