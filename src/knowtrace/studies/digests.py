@@ -1,0 +1,89 @@
+"""Digests of what a result depends on, so that a stored one is reused only while it is still true."""
+
+from __future__ import annotations
+
+import ast
+import hashlib
+import json
+import sys
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from importlib.util import resolve_name
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import polars as pl
+
+from knowtrace.data.log import Log
+
+NOT_CONTENT = ("reading", "columns", "notes")
+
+
+def digest(*values: Any) -> str:
+    """Of arrays, series, mappings and whatever JSON holds."""
+    total = hashlib.sha256()
+    for value in values:
+        for piece in pieces(value):
+            total.update(hashlib.sha256(piece).digest())
+    return total.hexdigest()
+
+
+def pieces(value: Any) -> Iterator[bytes]:
+    if isinstance(value, np.ndarray):
+        yield f"{value.dtype}{value.shape}".encode()
+        yield value.tobytes()
+    elif isinstance(value, pl.Series):
+        yield str(value.dtype).encode()
+        yield value.to_frame("value").write_ndjson().encode()
+    elif isinstance(value, Mapping):
+        for name, part in value.items():
+            yield digest(name, part).encode()
+    else:
+        yield json.dumps(value).encode()
+
+
+def log_digest(log: Log) -> str:
+    return digest(
+        {part.name: getattr(log, part.name) for part in fields(log) if part.name not in NOT_CONTENT}
+    )
+
+
+def code_digest(*modules: str) -> str:
+    """Of loaded modules' source, and that of all they import from their own packages, at any depth.
+
+    A version number alone would not notice a model that is being edited.
+    """
+    roots = {name.partition(".")[0] for name in modules}
+    sources: dict[str, str] = {}
+    waiting = list(modules)
+    while waiting:
+        name = waiting.pop()
+        if name in sources or name.partition(".")[0] not in roots or not (path := source_file(name)):
+            continue
+        source = path.read_bytes()
+        sources[name] = hashlib.sha256(source).hexdigest()
+        package = name if path.stem == "__init__" else name.rpartition(".")[0]
+        for node in ast.walk(ast.parse(source)):
+            if isinstance(node, ast.Import):
+                waiting += [alias.name for alias in node.names]
+            elif isinstance(node, ast.ImportFrom):
+                parent = resolve_name("." * node.level + (node.module or ""), package)
+                if parent.partition(".")[0] in roots:
+                    children = (f"{parent}.{alias.name}" for alias in node.names)
+                    waiting += [child if source_file(child) else parent for child in children]
+    return digest(sorted(sources.items()))
+
+
+def source_file(name: str) -> Path | None:
+    """Found from the top package, so that it does not matter which modules have been imported yet."""
+    top, *parts = name.split(".")
+    module = sys.modules[top]
+    files = [
+        file
+        for folder in getattr(module, "__path__", ())
+        for file in (Path(folder, *parts, "__init__.py"), Path(f"{Path(folder, *parts)}.py"))
+    ]
+    if not parts and (own := getattr(module, "__file__", None)):
+        files.append(Path(own))
+    return next((file for file in files if file.suffix == ".py" and file.is_file()), None)
