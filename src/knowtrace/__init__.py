@@ -11,8 +11,10 @@ if TYPE_CHECKING:
     from knowtrace.data.simulator import simulate
     from knowtrace.errors import InputError
     from knowtrace.live.learner import Learner
+    from knowtrace.studies.comparison import compare
+    from knowtrace.studies.tuning import tune
 
-__all__ = ["InputError", "Learner", "Log", "Tracer", "fit", "load", "read_log", "simulate"]
+__all__ = ["InputError", "Learner", "Log", "Tracer", "compare", "fit", "load", "read_log", "simulate", "tune"]
 
 # Imported on first use, so that `knowtrace --help` and reading a log do not wait for PyTorch.
 _HOMES = {
@@ -20,10 +22,12 @@ _HOMES = {
     "Learner": "live.learner",
     "Log": "data.log",
     "Tracer": "api.tracer",
+    "compare": "studies.comparison",
     "fit": "api.fitting",
     "load": "api.tracer",
     "read_log": "data.reading",
     "simulate": "data.simulator",
+    "tune": "studies.tuning",
 }
 
 if not TYPE_CHECKING:

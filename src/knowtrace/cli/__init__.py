@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import typer
 
-from knowtrace.cli import demo, describe, parameters, train, use
+from knowtrace.cli import demo, describe, parameters, studies, train, use
 from knowtrace.errors import InputError
 
 app = typer.Typer(
@@ -24,6 +24,8 @@ for command in (
     use.mastery,
     describe.models,
     parameters.parameters,
+    studies.compare,
+    studies.tune,
 ):
     app.command()(command)
 
