@@ -28,10 +28,8 @@ def compare(model: str, batches: list[int], seconds: float, repeats: int) -> lis
         (sys.executable, "throughput_ours.py"),
         (peers_python(), "throughput_peer.py"),
     ]
-    best = [
-        max(batches, key=lambda rows: measure(*side, model, rows, seconds)["events_per_second"])
-        for side in sides
-    ]
+    searches = [[measure(*side, model, rows, seconds) for rows in sorted(batches)] for side in sides]
+    best = [int(max(search, key=lambda run: run["events_per_second"])["rows"]) for search in searches]
     # The sides take turns, so that a busy spell of the machine falls on both.
     rounds = [
         [measure(*side, model, rows, seconds) for side, rows in zip(sides, best, strict=True)]
@@ -39,7 +37,8 @@ def compare(model: str, batches: list[int], seconds: float, repeats: int) -> lis
     ]
     return [
         {key: statistics.median(run[key] for run in runs) for key in runs[0]}
-        for runs in zip(*rounds, strict=True)
+        | {"largest_mb": search[-1]["peak_mb"]}
+        for runs, search in zip(zip(*rounds, strict=True), searches, strict=True)
     ]
 
 
@@ -53,16 +52,17 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="measurements at the best batch size")
     options = parser.parse_args()
     lines = [
-        "| Model | Side | Best batch | Events a second | Times the peer | Peak MB | Of which above imports |",
+        "| Model | Side | Best batch | Events a second | Times the peer | Peak MB | "
+        f"Peak MB at batch {max(options.batches)} |",
         "|---|---|--:|--:|--:|--:|--:|",
     ]
     for model in options.models:
         ours, peer = compare(model, options.batches, options.seconds, options.repeats)
         for side, figures in ("knowtrace", ours), (PEERS[model], peer):
-            speed, peak = figures["events_per_second"], figures["peak_mb"]
-            ratio, growth = speed / peer["events_per_second"], peak - figures["imports_mb"]
+            speed, peak, largest = figures["events_per_second"], figures["peak_mb"], figures["largest_mb"]
+            ratio = speed / peer["events_per_second"]
             timing = f"{figures['rows']:.0f} | {speed:,.0f} | {ratio:.1f}"
-            lines.append(f"| `{model}` | {side} | {timing} | {peak:,.0f} | {growth:,.0f} |")
+            lines.append(f"| `{model}` | {side} | {timing} | {peak:,.0f} | {largest:,.0f} |")
     print("\n".join(lines))
 
 

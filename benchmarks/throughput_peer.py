@@ -64,7 +64,7 @@ def training(name: str, rows: int) -> Iterator[int]:
     optimiser = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
     for batch in cycle(zip(*(torch.from_numpy(column).split(rows) for column in answers()), strict=True)):
         optimiser.zero_grad()
-        loss(*batch).backward()  # type: ignore[no-untyped-call]
+        loss(*batch).backward()
         optimiser.step()
         yield batch[0].numel()
 

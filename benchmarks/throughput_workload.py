@@ -31,7 +31,6 @@ def peak_megabytes() -> float:
 def report(training: Callable[[str, int], Iterator[int]]) -> None:
     """Times `training(model, rows)`, which yields each step's events. Arguments: MODEL ROWS SECONDS."""
     model, rows, seconds = sys.argv[1], int(sys.argv[2]), float(sys.argv[3])
-    imported = peak_megabytes()
     steps = training(model, rows)
     for _ in range(WARM_UP_STEPS):
         next(steps)
@@ -40,8 +39,4 @@ def report(training: Callable[[str, int], Iterator[int]]) -> None:
     while len(counts) < FEWEST_STEPS or time.perf_counter() - start < seconds:
         counts.append(next(steps))
     speed = sum(counts) / (time.perf_counter() - start)
-    print(
-        json.dumps(
-            {"rows": rows, "events_per_second": speed, "peak_mb": peak_megabytes(), "imports_mb": imported}
-        )
-    )
+    print(json.dumps({"rows": rows, "events_per_second": speed, "peak_mb": peak_megabytes()}))
