@@ -50,10 +50,9 @@ def main() -> None:
         path = Path(folder) / "answers.csv"
         for name, layout in layouts.items():
             layout.write_csv(path)
-            # Both sides turn ISO times into numbers.
             theirs, ours = (
                 min(timeit.repeat(partial(read, path), number=1, repeat=arguments.repeats))
-                for read in (partial(pl.read_csv, try_parse_dates=True), read_log)
+                for read in (pl.read_csv, read_log)
             )
             print(f"| {name} | {theirs:.2f} s | {ours:.2f} s | {ours / theirs:.1f} |", flush=True)
 

@@ -19,6 +19,7 @@ WRONG = ["false", "f", "incorrect", "wrong", "no", "n", "fail", "failed", "falsc
 INVISIBLE = {"\N{NO-BREAK SPACE}": " ", "\N{ZERO WIDTH SPACE}": "", "\ufeff": "", "\0": ""}
 FAILED_SUM = r"(?i)^\s*(#[A-Z/0]+[!?]|[+-]?inf(inity)?)\s*$"  # such as #DIV/0!
 GROUPED = r"^[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?$"
+DECIMAL_COMMA = r"^[+-]?([0-9]+(\.[0-9]{3})*,|[1-9][0-9]{0,2}(\.[0-9]{3})+$)"  # 1,5 and 1.234,5 and 1.234
 SCORES = dict.fromkeys(RIGHT, 1.0) | dict.fromkeys(WRONG, 0.0)
 
 
@@ -110,7 +111,7 @@ def with_decimal_points(text: pl.Series) -> pl.Series:
     if text.filter(text.str.contains(",", literal=True)).str.contains(GROUPED).all():
         return text.str.replace_all(",", "", literal=True)
     ungrouped = text.str.replace_all(".", "", literal=True).str.replace(",", ".", literal=True)
-    return ungrouped.zip_with(text.str.contains(r"^[+-]?[0-9]+(\.[0-9]{3})*,").fill_null(False), text)
+    return ungrouped.zip_with(text.str.contains(DECIMAL_COMMA).fill_null(False), text)
 
 
 def required_numbers(table: Table, role: str) -> pl.Series:
