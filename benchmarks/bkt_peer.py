@@ -20,8 +20,8 @@ def main(folder: Path, starts: int, forgets: bool, repeats: int) -> None:
         started = time.perf_counter()
         model.fit(data=rows, forgets=forgets)
         seconds.append(time.perf_counter() - started)
-    # A concept that pyBKT could not fit gets what it gives to one that it never saw.
-    p = model.predict(data=test).fillna(0.5).groupby("order_id")["correct_predictions"].mean()
+    # Rounding takes a few of its predictions just past 1.
+    p = model.predict(data=test).groupby("order_id")["correct_predictions"].mean().clip(0, 1)
     print(json.dumps({"seconds": min(seconds), "p": p.tolist()}))
 
 
