@@ -1,4 +1,6 @@
+import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -10,3 +12,22 @@ def shared_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the public data in ../shared/data is absent")
     return SHARED_DATA
+
+
+@pytest.fixture
+def command(capsys, tmp_path, monkeypatch):
+    """Runs `knowtrace ARGUMENTS` in an empty folder. An exception that would be a traceback escapes."""
+    from knowtrace.cli import main
+
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, status=0):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert stop.value.code == status, err
+        return SimpleNamespace(
+            out=out, err=err, json=json.loads(out) if "--json" in arguments and out else None
+        )
+
+    return run

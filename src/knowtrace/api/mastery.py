@@ -8,6 +8,7 @@ import polars as pl
 from knowtrace.data.encoding import ItemTable, Queries, encode
 from knowtrace.data.log import Ints, Log
 from knowtrace.data.times import Time, to_seconds
+from knowtrace.data.vocabulary import as_id
 from knowtrace.errors import InputError
 from knowtrace.models.predictor import Predictor
 
@@ -18,7 +19,7 @@ def mastery_table(
     vocabulary = predictor.vocabulary
     moment = 0.0 if log.time is None else float(log.time.max())
     if learner is not None:
-        chosen = (log.learner_names == str(learner)).to_numpy()
+        chosen = (log.learner_names == as_id(learner)).to_numpy()
         if not chosen.any():
             raise InputError(f"The log has no learner {learner!r}.")
         log = log.keep_learners(chosen)

@@ -146,6 +146,8 @@ def unpack(folder: Path) -> tuple[Predictor, Provenance]:
     def section(prefix: str) -> dict[str, Any]:
         return {name.removeprefix(prefix): value for name, value in arrays.items() if name.startswith(prefix)}
 
+    if len(arrays["catalogue"]) != len(manifest.questions) + 1:
+        raise ValueError("its questions do not match its arrays")
     vocabulary = Vocabulary(
         Names(manifest.questions),
         Names(manifest.concepts),

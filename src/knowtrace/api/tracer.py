@@ -57,9 +57,11 @@ class Tracer:
 
     def predict(self, log: Source) -> pl.DataFrame:
         """One row per event: `learner`, `question`, `concepts`, `correct`, `p`, `cold`."""
-        log = self.read_log(log)
-        p, cold = self.chances(log)
-        return log.to_frame().select("learner", "question", "concepts", "correct", p=p, cold=cold)
+        events = self.read_log(log)
+        p, cold = self.chances(events)
+        return events.to_frame().select(
+            "learner", "question", "concepts", "correct", p=pl.Series(p), cold=pl.Series(cold)
+        )
 
     def evaluate(
         self, log: Source, *, since: Time | None = None, last: int | None = None, score_trained: bool = False

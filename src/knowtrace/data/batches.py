@@ -57,7 +57,8 @@ class Batcher:
         # Events past a learner's last query inform nothing.
         self.lengths = np.full(len(self.first_slot), -1)
         np.maximum.at(self.lengths, queries.learner, queries.seen)
-        self.crowd = np.bincount(queries.learner, minlength=len(self.lengths)) - self.lengths
+        asked = np.bincount(queries.learner, minlength=len(self.lengths))
+        self.crowd = np.maximum(asked - self.lengths, 0)
 
     def groups(self, rng: np.random.Generator | None = None) -> list[Group]:
         """Every learner with a query, once. With `rng`, batch mates and order are drawn afresh."""
@@ -70,7 +71,7 @@ class Batcher:
         while len(learners):
             rows = self.batch_events // min(self.lengths[learners[0]] + 1, self.run_length)
             # Many queries at one point, as for mastery, cost memory like many events.
-            rows = max(1, np.searchsorted(np.cumsum(self.crowd[learners[:rows]]), self.batch_events, "right"))
+            rows = max(1, int((np.cumsum(self.crowd[learners[:rows]]) <= self.batch_events).sum()))
             members, learners = learners[:rows], learners[rows:]
             members = members[np.argsort(-self.lengths[members], kind="stable")]
             longest = self.lengths[members[0]]

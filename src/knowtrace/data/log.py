@@ -23,7 +23,7 @@ NONE = -1  # no question, no concept, no bundle or no answer
 def spans(starts: Ints, lengths: Ints) -> Ints:
     """The ranges `start : start + length`, joined end to end."""
     shift = starts - (np.cumsum(lengths) - lengths)
-    return np.repeat(shift, lengths) + np.arange(lengths.sum())
+    return np.asarray(np.repeat(shift, lengths) + np.arange(lengths.sum()))
 
 
 def offsets_of(lengths: Ints) -> Ints:
@@ -60,7 +60,7 @@ class Log:
         return len(self.correct)
 
     def __repr__(self) -> str:
-        return f"Log({len(self):,} events, {self.learner_count:,} learners)"
+        return f"Log(events={len(self):,}, learners={self.learner_count:,})"
 
     @property
     def learner_count(self) -> int:
@@ -140,7 +140,7 @@ class Log:
 
     def shuffled_ranks(self, seed: int) -> Ints:
         """Each learner's place in a seeded shuffle, which the order of the file's rows does not affect."""
-        by_name = self.learner_names.rank("ordinal").to_numpy() - 1
+        by_name: Ints = self.learner_names.rank("ordinal").to_numpy() - 1
         return np.random.default_rng(seed).permutation(self.learner_count)[by_name]
 
     def split(self, test: float = 0.2, seed: int = 0) -> tuple[Log, Log]:

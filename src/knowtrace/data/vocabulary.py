@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import hashlib
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -14,6 +15,11 @@ from knowtrace.data.extras import Extra, table_size
 from knowtrace.data.log import NONE, Ints, Log
 
 COLD_KEY = 1 << 59
+
+
+def as_id(name: object) -> str:
+    """One name, spelled as reading a log would spell it."""
+    return unicodedata.normalize("NFC", str(name).strip())
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ def place_of(table: Array, row: int, key: int) -> int:
     place = int((np.uint64(key) * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(33)) & last
     while table[row, place] != 0 and table[row, place] != key:
         place = (place + 1) & last
-    return place
+    return int(place)
 
 
 @loop

@@ -19,6 +19,7 @@ from knowtrace.data.extras import Extra, code_extras
 from knowtrace.data.log import Floats, Ints
 from knowtrace.data.tensors import Events, Targets
 from knowtrace.data.times import Time, to_seconds
+from knowtrace.data.vocabulary import as_id
 from knowtrace.errors import InputError
 from knowtrace.layers.state import State
 from knowtrace.live.recommend import candidates, rank
@@ -94,7 +95,7 @@ class Learner:
             self._tie_start = seen
         openings = [self._tie_start] if self._ties_bundle(time, moment) else []
         if bundle is not None:
-            openings.append(self._bundle_starts.setdefault(str(bundle), seen))
+            openings.append(self._bundle_starts.setdefault(as_id(bundle), seen))
         kept = {start: self._earlier_states[start] for start in openings if start in self._earlier_states}
         self._earlier_states = kept | ({seen: self._state.fork()} if seen in openings else {})
         self._advance(self._state, answer)
@@ -102,7 +103,7 @@ class Learner:
         self._answers.append(answer)
         self._last_time = moment
         self._attempts.update(key for key in item.sets[item.concept_set[0]].tolist() if key)
-        for name in [str(question)] if self._vocabulary.questions_are_concepts else names:
+        for name in [as_id(question)] if self._vocabulary.questions_are_concepts else names:
             if name not in self._vocabulary.concepts.numbers:
                 self._cold_concepts[self._vocabulary.concepts.key(name)] = name
         if correct:
@@ -121,7 +122,7 @@ class Learner:
         moment = self._moment(time)
         seen = self._tie_start if moment == self._last_time and self._ties_bundle(time, moment) else len(self)
         if bundle is not None:
-            seen = min(seen, self._bundle_starts.get(str(bundle), seen))
+            seen = min(seen, self._bundle_starts.get(as_id(bundle), seen))
         item = self._item(question, concept_names(concepts), moment, extras)
         return float(self._read(self._state_after(seen), item)[0])
 
@@ -180,9 +181,9 @@ class Learner:
         if unknown := [name for name in extras or () if name not in known_extras]:
             raise InputError(f"The model has no extra {unknown[0]!r}. Its extras are {known_extras}.")
         if vocabulary.questions_are_concepts:
-            concepts = [] if question is None else [str(question)]
+            concepts = [] if question is None else [as_id(question)]
         item = ItemTable(
-            np.array([0 if question is None else vocabulary.questions.key(str(question))]),
+            np.array([0 if question is None else vocabulary.questions.key(as_id(question))]),
             vocabulary.concepts.keys(concepts)[None],
             ZERO,
             self._times(moment, 1),
@@ -215,7 +216,8 @@ class Learner:
 def concept_names(concepts: Concepts) -> list[str]:
     if concepts is None:
         return []
-    return [str(concepts)] if isinstance(concepts, str | int) else sorted({str(name) for name in concepts})
+    names = concepts if isinstance(concepts, Iterable) and not isinstance(concepts, str) else [concepts]
+    return sorted({as_id(name) for name in names} - {""})
 
 
 def coded(extras: Sequence[Extra], values: Extras) -> Ints:

@@ -1,3 +1,3 @@
 """The contract, the registry, and one file per model."""
 
-DEFAULT_MODEL = "dkt2"
+DEFAULT_MODEL = "histkt"

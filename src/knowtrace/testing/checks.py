@@ -62,7 +62,7 @@ def check_no_leak(tracer: Tracer, log: Log, seed: int = 0) -> None:
 def check_bundles(tracer: Tracer, log: Log, seed: int = 0) -> None:
     """No answer in a bundle moves its siblings' predictions."""
     rng = np.random.default_rng(seed)
-    bundle = np.cumsum(rng.random(len(log)) < 0.25)
+    bundle = np.cumsum(rng.random(len(log)) < 0.25, dtype=np.int64)
     log = replace(log, bundle=bundle)
     p, _ = tracer.chances(log)
     for _ in range(CUTS):

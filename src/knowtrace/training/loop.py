@@ -22,6 +22,7 @@ from knowtrace.layers.state import State
 from knowtrace.models.config import GradientConfig
 from knowtrace.models.registry import AnyModel
 from knowtrace.models.running import logits, runs
+from knowtrace.training.optimiser import AdamW
 from knowtrace.training.progress import TrainingProgress
 
 FEWEST_STEPS = 32  # per epoch, which sets the batch of a small log
@@ -54,9 +55,7 @@ class Trainer:
         self.config: GradientConfig = model.config
         self.batch_events = batch_events
         self.weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
-        self.optimiser = torch.optim.AdamW(
-            self.weights, self.config.learning_rate, weight_decay=self.config.weight_decay, fused=True
-        )
+        self.optimiser = AdamW(self.weights, self.config.learning_rate, self.config.weight_decay)
         self.memory = min(self.config.average_epochs * steps_per_epoch, LONGEST_AVERAGE)
         self.average = copy.deepcopy(model) if self.memory > 1 else model
         self.averaged: list[Tensor] = [weight for weight in self.average.parameters() if weight.requires_grad]
@@ -72,7 +71,6 @@ class Trainer:
         targets = replace(targets, items=self.partly_hidden(targets.items))
         # Every answer weighs the same, however full its batch.
         loss = self.model.loss(events, targets, state, answers) * (len(answers) / self.batch_events)
-        self.optimiser.zero_grad()
         loss.backward()  # type: ignore[no-untyped-call]
         if self.config.clip_norm:
             torch.nn.utils.clip_grad_norm_(self.weights, self.config.clip_norm, foreach=True)

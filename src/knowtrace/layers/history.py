@@ -1,0 +1,99 @@
+"""History statistics and difficulties of items, as features."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, Self, cast
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from knowtrace.data.tensors import Events, Items, Targets
+from knowtrace.data.vocabulary import Sizes
+from knowtrace.kernels import tally
+from knowtrace.kernels.loops import Array
+from knowtrace.layers.ledger import Ledger
+from knowtrace.layers.state import State
+
+# Many logs stamp an answer when it is submitted, so a short gap before a target is the time spent on that
+# very answer. A prediction must not see it.
+UNSEEN_SECONDS = 600.0
+
+Flat = tuple[Array, Array, Array, Array, Array]
+
+
+def flat(items: Items, tables: tuple[Array, Array]) -> Flat:
+    """What the state machine reads of items, with one leading axis."""
+    axes = items.question.dim()
+    fold = items.fold if len(tables[0]) > 1 else torch.zeros_like(items.fold)
+    parts = (items.question, items.concepts, items.weights, items.time, fold)
+    return cast(Flat, tuple(part.flatten(0, axes - 1).cpu().numpy() for part in parts))
+
+
+def record_keys(items: Items) -> Array:
+    """[..., 2 + K]: the keys of an item's learner, question and concept records."""
+    question, concepts = items.question_key.cpu().numpy()[..., None], items.concept_keys.cpu().numpy()
+    return np.concatenate([np.ones_like(question), 4 * question, 4 * concepts + 2 * (concepts > 0)], axis=-1)
+
+
+class History(nn.Module):
+    """Holds the difficulty tables, which stay on the CPU with the loops that read them."""
+
+    base: Tensor
+    questions: Tensor
+    concepts: Tensor
+
+    def __init__(self, sizes: Sizes) -> None:
+        super().__init__()
+        self.register_buffer("base", torch.zeros(tally.KINDS))  # the logit of each kind of attempt
+        self.register_buffer("questions", torch.zeros(sizes.questions, tally.KINDS, tally.SUMS))
+        self.register_buffer("concepts", torch.zeros(sizes.concepts, tally.KINDS, tally.SUMS))
+        # While training: both tables again, and then without each fold of learners in turn.
+        self.out_of_fold: tuple[Array, Array] | None = None
+
+    def _apply(self, fn: Callable[..., Any], recurse: bool = True) -> Self:
+        return self
+
+    def tables(self) -> tuple[Array, Array]:
+        return self.out_of_fold or (self.questions.numpy()[None], self.concepts.numpy()[None])
+
+    def advance(self, events: Events, state: State) -> Run:
+        ledger = Ledger(state, events, record_keys(events.items), tally.FIELDS)
+        per_event = ledger.slots.shape[-1]
+        slots, before = (
+            ledger.slots.reshape(-1, per_event),
+            ledger.before.reshape(-1, per_event, tally.FIELDS),
+        )
+        tables = self.tables()
+        items = flat(events.items, tables)
+        correct = events.correct.flatten().cpu().numpy()
+        tally.record(ledger.records, slots, before, correct, *items, self.base.numpy(), *tables)
+        return Run(ledger, before, items, tables)
+
+    def forward(self, events: Events, targets: Targets, state: State) -> Tensor:
+        return torch.from_numpy(self.advance(events, state).of_targets(targets))
+
+
+@dataclass(frozen=True)
+class Run:
+    """Features, [items, len(FEATURES)], around one run of events."""
+
+    ledger: Ledger
+    before: Array
+    items: Flat
+    tables: tuple[Array, Array]
+
+    def of_events(self) -> Array:
+        """Each event's, from the events before it."""
+        return self.described(self.before, self.items, 0.0)
+
+    def of_targets(self, targets: Targets) -> Array:
+        records = self.ledger.at(targets, record_keys(targets.items))
+        return self.described(records, flat(targets.items, self.tables), UNSEEN_SECONDS)
+
+    def described(self, records: Array, items: Flat, unseen_seconds: float) -> Array:
+        out = np.zeros((len(records), len(tally.FEATURES)), np.float32)
+        tally.describe(out, records, unseen_seconds, *items, *self.tables)
+        return out

@@ -1,0 +1,21 @@
+from knowtrace.models.config import Count, GradientConfig, NotNegative, Positive, Share, Width
+
+
+class HistKTConfig(GradientConfig):
+    width: Width = 64
+    members: Count = 2
+    dropout: Share = 0.3
+    input_dropout: Share = 0.1
+    question_dropout: Share = 0.2
+    most_vectors: Count = 4096  # questions, and concepts, that get a learned vector of their own
+    # The parts, each of which can be left out to see what it adds.
+    statistics: bool = True
+    difficulty: bool = True
+    neighbours: bool = True
+    lstm: bool = True
+
+    learning_rate: Positive = 2e-3
+    weight_decay: NotNegative = 0.3
+    batch_events: Count = 2048
+    patience: Count = 2
+    cold_rate: Share = 0.02
