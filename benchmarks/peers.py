@@ -14,7 +14,7 @@ from typing import Any
 
 HERE = Path(__file__).resolve().parent
 ENVIRONMENT = HERE.parent / ".venv-peers"
-REQUIREMENTS = ("torch==2.13.0", "xlstm==2.0.6", "pykt-toolkit==0.0.38", "pyBKT==1.4.3")
+REQUIREMENTS = ("torch==2.13.0", "xlstm==2.0.6", "pykt-toolkit==0.0.38")
 
 
 def peers_python() -> Path:

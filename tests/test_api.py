@@ -9,6 +9,7 @@ import pytest
 import torch
 
 import knowtrace as kt
+from knowtrace.data.summary import summarise
 
 
 @pytest.fixture(scope="module")
@@ -78,8 +79,7 @@ def test_cold_events_are_flagged(tracer, frame):
 
 
 def test_training_events_are_not_scored_even_under_other_names(tracer, split, frame):
-    renamed = split[0].to_frame().with_columns("x" + pl.col("learner")).rename({"literal": "who"})
-    renamed = renamed.drop("learner").rename({"who": "learner"}).select(frame.columns)
+    renamed = split[0].to_frame().with_columns(pl.col("learner").str.reverse())
     with pytest.raises(kt.InputError, match="trained on all"):
         tracer.evaluate(renamed)
     mixed = tracer.evaluate(pl.concat([renamed, frame]))
@@ -156,7 +156,82 @@ def test_extras_known_before_inform_their_own_event_and_those_known_after_do_not
     assert aucs[1] == pytest.approx(0.5, abs=0.045)
 
 
+def test_a_single_quiz_is_a_bundle_though_its_clock_looks_constant(tracer, frame):
+    quiz = frame.head(4).with_columns(time=frame["time"][0])
+    right, wrong = (p_of(tracer, quiz.with_columns(correct=answer)) for answer in (1, 0))
+    assert right == pytest.approx(wrong, abs=1e-6)
+
+
+def test_a_question_without_answer_or_time_sees_the_last_answer(tracer, frame):
+    asked = frame.slice(5, 1).with_columns(correct=None, time=None)
+    right, wrong = (
+        p_of(
+            tracer,
+            pl.concat([frame.head(5).with_columns(correct=pl.lit(answer)), asked], how="vertical_relaxed"),
+        )
+        for answer in (1, 0)
+    )
+    last_answer_only = frame.head(5).with_columns(correct=pl.Series([1, 1, 1, 1, 0]))
+    assert (
+        wrong[-1] < p_of(tracer, pl.concat([last_answer_only, asked], how="vertical_relaxed"))[-1] < right[-1]
+    )
+
+
+def test_a_planned_question_does_not_move_mastery(tracer, frame):
+    planned = frame.head(1).with_columns(correct=None, time=frame["time"].max() + timedelta(days=90))
+    assert tracer.mastery(pl.concat([frame, planned], how="vertical_relaxed")).equals(tracer.mastery(frame))
+
+
+def test_training_events_are_recognised_in_another_time_zone(tracer, split):
+    shifted = pl.concat(part.to_frame() for part in split).with_columns(pl.col("time") + timedelta(hours=1))
+    assert tracer.evaluate(shifted)["trained_events"] > 0.95 * (len(split[0]) - 90)
+
+
+def test_a_learner_with_most_of_the_answers_is_never_kept_for_validation():
+    log = kt.simulate(learners=6, events=300, length_spread=0).log
+    log = log.keep_events((log.learner_of_event() == 0) | (log.history_lengths() < 10))
+    assert all(kt.fit(log, "elo", seed=seed).provenance.training["events"] == 340 for seed in range(12))
+
+
+def test_going_on_with_new_kinds_of_input_is_refused(split):
+    earlier = kt.fit(split[0].to_frame().drop("concepts"), "dkt", epochs=1)
+    with pytest.raises(kt.InputError, match="concepts"):
+        kt.fit(split[1], start_from=earlier)
+
+
+def test_a_newest_first_file_with_tied_dates_is_pointed_out(frame):
+    by_day = frame.with_columns(pl.col("time").dt.date())
+    assert not any("newest" in warning for warning in summarise(kt.read_log(by_day))["warnings"])
+    assert any("newest" in warning for warning in summarise(kt.read_log(by_day.reverse()))["warnings"])
+
+
 class TestLive:
+    def test_a_pandas_export_gives_the_same_live_and_in_batch(self, split, tmp_path):
+        """Ids that became floats, blank cells, true and false, and a spreadsheet's day numbers."""
+        table = (
+            split[0]
+            .to_frame()
+            .select(
+                "learner",
+                "correct",
+                question=pl.when(pl.int_range(pl.len()) % 7 > 0).then(
+                    pl.col("question").str.slice(1).cast(float)
+                ),
+                concept=pl.col("concepts").list.first(),
+                time=pl.col("time").dt.epoch("s") / 86400 + 25569,
+                graded=pl.int_range(pl.len()) % 3 == 0,
+            )
+            .to_pandas()
+        )
+        table.to_csv(tmp_path / "log.csv", index=False, float_format="%.12g")
+        tracer = kt.fit(kt.read_log(tmp_path / "log.csv", before="graded", time_unit="days"), epochs=1)
+        events, ada, live = table.head(15), tracer.start(), []
+        for row in events.itertuples():
+            item = {"time": row.time, "bundle": "", "extras": {"graded": row.graded}}
+            live.append(ada.predict(row.question, row.concept, **item))
+            ada.observe(row.question, row.concept, correct=row.correct, **item)
+        assert live == pytest.approx(p_of(tracer, events), abs=1e-5)
+
     def test_answers_move_predictions_and_a_fork_goes_its_own_way(self, tracer):
         ada = tracer.start()
         ada.observe(question="q1", correct=True)
@@ -169,6 +244,7 @@ class TestLive:
 
     def test_a_bundle_that_comes_back_matches_batch(self, tracer, frame):
         events = frame.head(9).with_columns(bundle=pl.Series(list("abbacbddd")))
+        events = events.with_columns(pl.col("time").gather([0, 1, 2, 3, 3, 5, 6, 7, 8]))
         ada, live = tracer.start(), []
         for event in events.drop("learner").iter_rows(named=True):
             live.append(ada.predict(event["question"], time=event["time"], bundle=event["bundle"]))

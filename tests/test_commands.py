@@ -199,6 +199,20 @@ def test_a_mistake_exits_2_names_its_cause_and_writes_nothing(
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.parametrize("log", ["logs", "logs/*.csv", "logs/**/*.csv"])
+@pytest.mark.parametrize("out", ["logs/a.csv", "logs/new.csv"])
+def test_output_never_lands_among_the_inputs(command, model, frame, log, out):
+    write_table(frame, "logs/a.csv")
+    before = contents("logs")
+    assert "overwritten" in command("predict", model, log, "--out", out, status=2).err
+    assert contents("logs") == before
+
+
+def test_what_reading_assumed_is_said(command, model, frame):
+    write_table(frame.explode("concepts"), "by-concept.csv")
+    assert "one row per concept" in command("predict", model, "by-concept.csv", "--out", "p.csv").err
+
+
 def test_the_main_job_on_real_data(command, shared_data):
     log = shared_data / "assist2017.csv.gz"
     arguments = ("--model", "dkt2", "--last", 100, "--test-fold", 0, "--epochs", 2, "--json")

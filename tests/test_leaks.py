@@ -1,6 +1,7 @@
 """Nothing can be learned from coin tosses, so any AUC above chance is a leak."""
 
 import numpy as np
+import polars as pl
 import pytest
 
 import knowtrace as kt
@@ -38,3 +39,17 @@ def test_validation_and_test_auc_are_at_chance(logs, model):
     assert scores["auc"] == pytest.approx(0.5, abs=noise(scores["events"]))
     for figures in (record["validation"], *record["epochs"]):
         assert figures["auc"] == pytest.approx(0.5, abs=noise(record["validation"]["events"]))
+
+
+@pytest.mark.parametrize(("quick", "slow"), [(20, 200), (300, 900)])
+@pytest.mark.parametrize("model", ["histkt", "das3h"])
+def test_the_time_that_an_answer_took_does_not_reach_its_prediction(model, quick, slow):
+    """Times are stamped on submission, and wrong answers take longer."""
+    frame = kt.simulate(learners=300, events=40, coin_toss=True).log.to_frame()
+    took = np.where(frame["correct"], quick, slow) + np.random.default_rng(0).integers(0, 15, len(frame))
+    frame = frame.with_columns(time=took).with_columns(
+        pl.col("time").cum_sum().over("learner") + 1_700_000_000
+    )
+    training, test = kt.read_log(frame).split(0.4)
+    scores = kt.fit(training, model, epochs=2).evaluate(test)
+    assert scores["auc"] == pytest.approx(0.5, abs=noise(scores["events"]))

@@ -88,11 +88,11 @@ def test_a_regraded_answer_does_not_hide_a_learner():
     assert Fingerprint.of(log).trained_events(regraded).all()
 
 
-def test_times_count_only_if_both_logs_have_them():
+def test_times_may_be_missing_or_shifted():
     log = simulate(20, 60).log
     assert Fingerprint.of(log).trained_events(untimed(log)).all()
     assert Fingerprint.of(untimed(log)).trained_events(log).all()
-    assert not Fingerprint.of(log).trained_events(replace(log, time=log.time + 86_400)).any()
+    assert Fingerprint.of(log).trained_events(replace(log, time=log.time + 86_400)).mean() > 0.95
 
 
 def test_rows_without_an_answer_are_passed_over(log):

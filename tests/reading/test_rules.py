@@ -174,7 +174,9 @@ def test_folds_belong_to_learners(read):
 def test_rows_without_an_answer_are_events(read):
     assert read(f"{HEAD}\na,q,c,1\na,r,c,\n").correct.tolist() == [1, -1]
     assert read("learner,question\na,q\n", require_answers=False).correct.tolist() == [-1]
-    assert read(f"{HEAD},time\na,r,c,,\na,p,c,1,50\na,q,c,1,90\n").time.tolist() == [50, 90, 90]
+    asked_last = read(f"{HEAD},time\na,r,c,,\na,p,c,1,50\na,q,c,1,90\n")
+    assert asked_last.time.tolist() == pytest.approx([50, 90, 90])
+    assert asked_last.visible_lengths().tolist() == [0, 1, 2]
 
 
 def test_every_lost_row_is_counted(read):

@@ -55,6 +55,7 @@ def fit(
 
     new = log.answered
     if start_from:
+        check_same_columns(log, start_from.predictor.vocabulary)
         new = new & ~start_from.provenance.fingerprint.trained_events(log)
         if not new.any():
             raise InputError("The log has no answers that this model has not been trained on already.")
@@ -110,15 +111,31 @@ def configure(
             raise InputError(f"A {start_from.name} model cannot go on as {kind.name}. Leave out --model.")
         if not by_gradient:
             raise InputError(f"{kind.name} is fitted in one go. Train it on the whole log, without --from.")
-        fixed = set(start_from.settings) - set(GradientConfig.model_fields)
-        if changed := sorted(fixed & set(settings)):
-            raise InputError(f"The setting {changed[0]!r} is part of the saved model and cannot change.")
         settings = {
             **start_from.settings,
             "epochs": kind.config_type.model_fields["epochs"].default,
             **settings,
         }
-    return kind.config_type.parse(settings)
+    config = kind.config_type.parse(settings)
+    for name, value in start_from.settings.items() if start_from else ():
+        if name not in GradientConfig.model_fields and getattr(config, name) != value:
+            raise InputError(f"The setting {name!r} is part of the saved model and cannot change.")
+    return config
+
+
+def check_same_columns(log: Log, vocabulary: Vocabulary) -> None:
+    """A saved model can learn new questions and concepts, but not new kinds of input."""
+    unknown = [
+        *["question ids"] * (log.has_questions and not vocabulary.questions),
+        *["concepts"] * (log.has_concepts and vocabulary.questions_are_concepts),
+        *(f"the extra {name!r}" for name in log.before.keys() - {extra.name for extra in vocabulary.before}),
+        *(f"the extra {name!r}" for name in log.after.keys() - {extra.name for extra in vocabulary.after}),
+    ]
+    if unknown:
+        raise InputError(
+            f"The log has {unknown[0]}, which the saved model was trained without. Train a new model on the "
+            "whole log, or leave that column out."
+        )
 
 
 def check_learnable(log: Log, new: Mask) -> None:
@@ -141,6 +158,8 @@ def validation_learners(log: Log, new: Mask, seed: int) -> Mask:
     """A seeded choice that spans short and long histories alike."""
     sizes = np.bincount(log.learner_of_event(), new, log.learner_count)
     by_size = np.lexsort((log.shuffled_ranks(seed), sizes))[np.count_nonzero(sizes == 0) :]
+    # A learner with most of the answers is needed for training.
+    by_size = by_size[sizes[by_size] <= max(sizes.sum() / 3, sizes[by_size[0]])]
     count = max(1, round(len(by_size) * min(VALIDATION_SHARE, MOST_VALIDATION_EVENTS / sizes.sum())))
     strata = np.arange(count + 1) * len(by_size) // count
     held = np.zeros(log.learner_count, bool)

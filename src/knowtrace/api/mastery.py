@@ -7,8 +7,8 @@ import polars as pl
 
 from knowtrace.data.encoding import ItemTable, Queries, encode
 from knowtrace.data.log import Ints, Log
+from knowtrace.data.reading.cells import as_id
 from knowtrace.data.times import Time, to_seconds
-from knowtrace.data.vocabulary import as_id
 from knowtrace.errors import InputError
 from knowtrace.models.predictor import Predictor
 
@@ -17,16 +17,16 @@ def mastery_table(
     predictor: Predictor, log: Log, learner: str | None, at: Time | None, all_concepts: bool
 ) -> pl.DataFrame:
     vocabulary = predictor.vocabulary
-    moment = 0.0 if log.time is None else float(log.time.max())
+    moment = 0.0 if log.time is None else float(log.time.max(where=log.answered, initial=log.time.min()))
     if learner is not None:
-        chosen = (log.learner_names == as_id(learner)).to_numpy()
+        chosen = log.learner_names.eq_missing(as_id(learner)).to_numpy()
         if not chosen.any():
             raise InputError(f"The log has no learner {learner!r}.")
         log = log.keep_learners(chosen)
     if at is not None:
         if log.time is None:
             raise InputError("Mastery at a time needs a log with times. See --time-column.")
-        moment = to_seconds(at)
+        moment = to_seconds(at, log.reading)
         log = log.keep_events(log.time <= moment)
         if not len(log):
             raise InputError(f"There are no answers up to {at}.")

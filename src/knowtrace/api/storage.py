@@ -50,7 +50,7 @@ class Manifest(BaseModel, frozen=True):
     reading: dict[str, Any]
     training: dict[str, Any]
     timed: bool
-    clock_has_seconds: bool
+    clock_has_seconds: bool | None
     questions_are_concepts: bool
     before: tuple[Extra, ...]
     after: tuple[Extra, ...]

@@ -99,7 +99,7 @@ class Tracer:
 
     def start(self) -> Learner:
         """A new learner, to follow live."""
-        return Learner(self.predictor)
+        return Learner(self.predictor, self.provenance.reading)
 
     def tables(self) -> dict[str, pl.DataFrame]:
         """The model's readable parameters, by table name."""

@@ -3,15 +3,20 @@
 import functools
 import inspect
 import json
+import os
+import sys
 import tomllib
 from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from knowtrace.data.reading import ReadOptions, flag
 from knowtrace.errors import InputError
+
+if TYPE_CHECKING:
+    from knowtrace.data.log import Log
 
 LogArgument = Annotated[str, typer.Argument(metavar="LOG", help="A file, or a folder or glob of files.")]
 ModelArgument = Annotated[Path, typer.Argument(metavar="MODEL", help="The folder of a trained model.")]
@@ -79,10 +84,33 @@ def gather_settings(config: Path | None, assignments: list[str] | None) -> dict[
     return dict(settings)
 
 
+def check_not_an_input(out: Path, *inputs: str | None) -> None:
+    """Refuses a file that would replace an input, or be read as part of one next time."""
+    from knowtrace.data.reading.sources import find_files
+
+    for name in filter(None, inputs):
+        source = Path(os.path.realpath(os.path.expanduser(name)))  # noqa: PTH111  (leaves an unknown ~name)
+        if source in (out.resolve(), out.resolve().parent) or out.resolve().match(
+            str(source).replace("**/", "")
+        ):
+            raise InputError(
+                f"--out {out} would be overwritten or read as part of {name}. Choose another name."
+            )
+        if out.exists() and any(out.samefile(file) for file in find_files(name)):
+            raise InputError(f"--out {out} is also an input, and would be overwritten. Choose another name.")
+
+
 def check_output(out: Path, *inputs: str | None) -> None:
-    """Refuses, before any work, a table that cannot be written or would replace an input."""
+    """Refuses, before any work, a table that cannot or must not be written."""
     from knowtrace.data.writing import table_suffix
 
     table_suffix(out)
-    if out.exists() and any(name and Path(name).exists() and out.samefile(name) for name in inputs):
-        raise InputError(f"--out {out} is also an input, and would be overwritten. Choose another name.")
+    check_not_an_input(out, *inputs)
+
+
+def read_aloud(read: Callable[..., "Log"], log: str, reading: Reading, last: int | None = None) -> "Log":
+    """Reads a log, and says on standard error what was merged, skipped or assumed."""
+    events = read(log, **reading)
+    for note in events.notes:
+        print(f"Note: {note}", file=sys.stderr)
+    return events.last(last) if last else events

@@ -16,7 +16,9 @@ from knowtrace.cli.options import (
     LogArgument,
     Reading,
     Seed,
+    check_not_an_input,
     gather_settings,
+    read_aloud,
     reads_log,
 )
 from knowtrace.cli.output import METRICS, cell, print_json, print_table
@@ -53,7 +55,7 @@ def compare(
     """Cross-validate models on the same folds, with paired intervals and costs. Run it again to resume."""
     settings = gather_settings(None, assignments)
     comparison = knowtrace.compare(
-        knowtrace.read_log(log, **reading),
+        read_aloud(knowtrace.read_log, log, reading),
         models,
         folds=folds,
         last=last,
@@ -138,7 +140,7 @@ def tune(
         check_settings_file(out, log)
     fixed_epochs = settings.pop("epochs", None)
     tuning = knowtrace.tune(
-        knowtrace.read_log(log, **reading),
+        read_aloud(knowtrace.read_log, log, reading),
         model,
         trials=trials,
         timeout=timeout,
@@ -174,8 +176,7 @@ def check_settings_file(out: Path, log: str) -> None:
     """Refuses, before the search, a file that could not take its result."""
     if out.suffix.lower() != ".json" or out.is_dir():
         raise InputError(f"--out {out} must be a file whose name ends in .json.")
-    if out.exists() and Path(log).exists() and out.samefile(log):
-        raise InputError(f"--out {out} is also the log, and would be overwritten. Choose another name.")
+    check_not_an_input(out, log)
     folder = next(path for path in out.absolute().parents if path.exists())
     if not (folder.is_dir() and os.access(folder, os.W_OK)):
         raise InputError(f"Cannot write --out {out}: {folder} is not a writable folder.")

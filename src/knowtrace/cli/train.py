@@ -1,6 +1,5 @@
 """`train`."""
 
-import sys
 import time
 from pathlib import Path
 from typing import Annotated
@@ -18,6 +17,7 @@ from knowtrace.cli.options import (
     Reading,
     Seed,
     gather_settings,
+    read_aloud,
     reads_log,
 )
 from knowtrace.cli.output import cell, print_json, print_scores
@@ -67,17 +67,13 @@ def train(
     in_settings = settings.pop("model", None)
     name = str(model or in_settings or (earlier.name if earlier else DEFAULT_MODEL))
     model_type(name).config_type.parse(settings)
-    epochs = epochs or settings.get("epochs")
-    settings.pop("epochs", None)
+    settings["epochs"] = epochs or settings.get("epochs")
 
-    events = earlier.read_log(log, **reading) if earlier else read_log(log, **reading)
-    for note in events.notes:
-        print(f"Note: {note}", file=sys.stderr)
-    split = hold_out(events.last(last) if last else events, test, test_fold, test_since, seed)
+    events = read_aloud(earlier.read_log if earlier else read_log, log, reading, last)
+    split = hold_out(events, test, test_fold, test_since, seed)
     tracer = fit(
         split.training,
         name,
-        epochs=epochs,
         seed=seed,
         device=device,
         start_from=earlier,

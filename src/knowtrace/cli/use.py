@@ -15,6 +15,7 @@ from knowtrace.cli.options import (
     Reading,
     TableOut,
     check_output,
+    read_aloud,
     reads_log,
 )
 from knowtrace.cli.output import print_json, print_scores
@@ -47,8 +48,7 @@ def predict(
     """Write each event's chance of a right answer, from the learner's earlier events."""
     check_output(out, log, reading.get("questions"))
     tracer = knowtrace.load(model, device)
-    events = tracer.read_log(log, **reading)
-    deliver(tracer.predict(events.last(last) if last else events), out, json)
+    deliver(tracer.predict(read_aloud(tracer.read_log, log, reading, last)), out, json)
 
 
 @reads_log
@@ -71,7 +71,7 @@ def evaluate(
     """Score a model's predictions on events that it was not trained on."""
     tracer = knowtrace.load(model, device)
     scores = tracer.evaluate(
-        tracer.read_log(log, **reading), since=since, last=last, score_trained=score_trained
+        read_aloud(tracer.read_log, log, reading), since=since, last=last, score_trained=score_trained
     )
     (print_json if json else print_scores)(scores)
 
@@ -93,8 +93,6 @@ def mastery(
     """Write each learner's mastery of the concepts that they have practised."""
     check_output(out, log, reading.get("questions"))
     tracer = knowtrace.load(model, device)
-    events = tracer.read_log(log, **reading)
-    table = tracer.mastery(
-        events.last(last) if last else events, learner=learner, at=at, all_concepts=all_concepts
-    )
+    events = read_aloud(tracer.read_log, log, reading, last)
+    table = tracer.mastery(events, learner=learner, at=at, all_concepts=all_concepts)
     deliver(table, out, json)

@@ -129,7 +129,7 @@ class Examples:
 def encode(log: Log, vocabulary: Vocabulary, folds: Ints | None = None) -> tuple[Histories, Queries]:
     """A log's answered events, and a query for every one of its events."""
     log = vocabulary.adapted(log)
-    question = vocabulary.questions.keys(log.question_names)[log.question]
+    question = vocabulary.question_keys(log.question_names)[log.question]
     items = ItemTable(
         question,
         vocabulary.concepts.keys(log.concept_names)[log.concept_sets],

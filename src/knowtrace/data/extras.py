@@ -9,6 +9,7 @@ import polars as pl
 from pydantic import BaseModel
 
 from knowtrace.data.log import Ints
+from knowtrace.data.reading.cells import TRUTHS, as_text
 from knowtrace.errors import InputError
 
 BANDS = 16
@@ -45,11 +46,11 @@ class Extra(BaseModel, frozen=True):
 
     def code(self, values: pl.Series) -> Ints:
         if self.edges is None:
-            text = values.cast(pl.String)
-            if values.dtype.is_float():
-                text = text.str.strip_suffix(".0")
+            text = as_text(values)
             codes = text.replace_strict(self.labels, range(1, self.size), default=0, return_dtype=pl.Int64)
             return codes.to_numpy()
+        if values.dtype == pl.String:
+            values = values.str.to_lowercase().replace({word: str(value) for word, value in TRUTHS.items()})
         numbers = values.cast(pl.Float64, strict=False)
         if numbers.null_count() > values.null_count():
             wrong = values.filter(numbers.is_null()).drop_nulls()[0]

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from knowtrace.data.times import Time, to_seconds
+from knowtrace.data.times import DAY, REAL_DATES, Time, to_seconds
 from knowtrace.errors import InputError
 
 Ints = NDArray[np.signedinteger[Any]]
@@ -93,19 +93,27 @@ class Log:
 
     def visible_lengths(self) -> Ints:
         """For each event, how many of its learner's answers it may see: those before its bundle began."""
-        visible = self.history_lengths()
-        for key in (self.bundle, self.time if self.clock_has_seconds else None):
-            if key is not None:
-                table = pl.DataFrame({"learner": self.learner_of_event(), "key": key, "seen": visible})
-                opening = table.select(pl.col("seen").min().over("learner", "key")).to_series().to_numpy()
-                visible = np.where(key == NONE, visible, opening) if key is self.bundle else opening
+        visible = history = self.history_lengths()
+        if self.time is not None and self.clock_has_seconds:
+            opens = np.diff(self.time, prepend=np.nan) != 0
+            opens[self.offsets[:-1]] = True
+            visible = history[np.maximum.accumulate(np.arange(len(self)) * opens)]
+        if self.bundle is not None:
+            table = pl.DataFrame({"key": self.learner_of_event() << 32 | self.bundle, "seen": history})
+            opening = table.select(pl.col("seen").min().over("key")).to_series().to_numpy()
+            visible = np.where(self.bundle == NONE, visible, np.minimum(visible, opening))
         return visible
 
     def first_tries(self) -> Mask:
         """Events whose learner has not answered that question before. Without a question id, all."""
-        table = pl.DataFrame({"learner": self.learner_of_event(), "q": self.question, "a": self.answered})
-        earlier = (pl.col("a").cum_sum() - pl.col("a")).over("learner", "q")
-        return table.select((earlier == 0) | (pl.col("q") == NONE)).to_series().to_numpy()
+        pair = pl.Series(self.learner_of_event() << 32 | self.question)
+        answered = self.answered
+        if answered.all():
+            first = pair.is_first_distinct()
+        else:
+            earlier = (pl.col("answered").cum_sum() - pl.col("answered")).over("pair")
+            first = pl.DataFrame({"pair": pair, "answered": answered}).select(earlier == 0).to_series()
+        return np.asarray(first.to_numpy() | (self.question == NONE))
 
     def keep_events(self, keep: Mask) -> Log:
         """The chosen events. Learners left with none are dropped."""
@@ -174,7 +182,10 @@ class Log:
         """Marks the events at or after a time."""
         if self.time is None:
             raise InputError("The log has no times. Name its time column with --time-column.")
-        return self.time >= to_seconds(at)
+        moment = to_seconds(at, self.reading)
+        if moment < DAY and self.time.min() > REAL_DATES:
+            raise InputError(f"The log holds dates, and {at} is none. Write it as in 2024-03-01.")
+        return self.time >= moment
 
     def to_frame(self) -> pl.DataFrame:
         """One row per event, with a list of names under `concepts`. `read_log` reads it back."""

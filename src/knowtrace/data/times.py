@@ -1,9 +1,11 @@
 """Times as seconds since 1970 UTC. A time without an offset is taken to be in UTC."""
 
 import re
+from collections.abc import Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from numbers import Real
+from typing import Any
 
 import numpy as np
 import polars as pl
@@ -16,6 +18,7 @@ Time = datetime | date | str | float
 Seconds = NDArray[np.float64]
 
 DAY = 86_400
+REAL_DATES = 631_152_000  # 1990; a clock that shows less counts from a start of its own
 SPREADSHEET_1970 = 25_569  # spreadsheets count days from 1899-12-30
 TIME_RANGE = (-62_135_596_800, 253_402_300_799)  # the years 1 to 9999
 PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
@@ -42,16 +45,20 @@ class UnknownDateOrder(InputError):
         self.example = example
 
 
-def to_seconds(time: Time) -> float:
-    """One time, read by the same rules as a log's time column."""
+def to_seconds(time: Time, reading: Mapping[str, Any] | None = None) -> float:
+    """One time, read like the time column of a log with the given `reading`."""
     seconds = np.nan
+    unit, order = ((reading or {}).get(option) for option in ("time_unit", "date_order"))
     try:
         if isinstance(time, datetime):
             seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-        elif isinstance(time, Real) and not isinstance(time, bool):
+        elif isinstance(time, Real) and not isinstance(time, bool) and float(time) >= REAL_DATES:
             seconds = seconds_of_numbers(np.array([float(time)]))[0]
         else:
-            seconds = seconds_of(pl.Series([str(time)]))[0][0]
+            text = pl.Series([str(time)])
+            seconds = seconds_of(text, None, order)[0][0]
+            if unit and seconds < REAL_DATES:
+                seconds = seconds_of(text, unit, order)[0][0]
     except InputError:
         raise
     except (OverflowError, ValueError):  # a number too large for a float, or pandas' NaT

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import hashlib
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -15,11 +14,6 @@ from knowtrace.data.extras import Extra, table_size
 from knowtrace.data.log import NONE, Ints, Log
 
 COLD_KEY = 1 << 59
-
-
-def as_id(name: object) -> str:
-    """One name, spelled as reading a log would spell it."""
-    return unicodedata.normalize("NFC", str(name).strip())
 
 
 @dataclass(frozen=True)
@@ -54,11 +48,13 @@ class Names:
 
     def keys(self, names: Iterable[str]) -> Ints:
         """The names' keys and a last 0, which the position NONE picks."""
-        return np.array([*map(self.key, names), 0], np.int64)
+        number = self.numbers.get
+        listed = names.to_list() if isinstance(names, pl.Series) else names
+        return np.array([*(number(name) or self.key(name) for name in listed), 0], np.int64)
 
     def grown(self, names: pl.Series, used: Ints) -> Names:
         present = np.bincount(used[used != NONE], minlength=len(names)) > 0
-        new = sorted(name for name in names.filter(present) if name not in self.numbers)
+        new = sorted(name for name in names.filter(present).to_list() if name not in self.numbers)
         return Names((*self.known, *new))
 
 
@@ -82,7 +78,7 @@ class Vocabulary:
     before: tuple[Extra, ...]
     after: tuple[Extra, ...]
     timed: bool
-    clock_has_seconds: bool
+    clock_has_seconds: bool | None  # None: the training log had no times
     questions_are_concepts: bool  # the training log had no concepts
 
     @classmethod
@@ -95,7 +91,7 @@ class Vocabulary:
             tuple(Extra.fit(name, values, learner) for name, values in log.before.items()),
             tuple(Extra.fit(name, values, learner) for name, values in log.after.items()),
             timed=log.time is not None and bool(np.ptp(log.time) > 0),
-            clock_has_seconds=log.clock_has_seconds,
+            clock_has_seconds=None if log.time is None else log.clock_has_seconds,
             questions_are_concepts=not log.has_concepts,
         )
         return empty.grown(log)
@@ -123,8 +119,21 @@ class Vocabulary:
         return replace(self, questions=questions, concepts=concepts, catalogue=catalogue)
 
     def adapted(self, log: Log) -> Log:
-        """The log with concepts as this vocabulary understands them."""
+        """The log with concepts and tied times as this vocabulary understands them."""
+        if self.clock_has_seconds and log.time is not None and not log.clock_has_seconds:
+            # One or two times cannot show that the clock has changed, as when a single quiz is predicted.
+            log = replace(log, clock_has_seconds=len(np.unique(log.time)) <= 2)
         return with_question_concepts(log) if self.questions_are_concepts else log
+
+    def ties_bundle(self, time: float) -> bool:
+        """Whether live events that share this time are a bundle."""
+        if self.clock_has_seconds is False and not self.timed:
+            return False  # the clock stood still
+        return self.clock_has_seconds or time % 60 != 0
+
+    def question_keys(self, names: Iterable[str]) -> Ints:
+        """As `Names.keys`. A model that knows no question takes no notice of them."""
+        return self.questions.keys(names) * bool(self.questions)
 
     @property
     def sizes(self) -> Sizes:

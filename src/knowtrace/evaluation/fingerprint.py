@@ -2,7 +2,8 @@
 
 The fingerprint holds hashes of windows of each training learner's answers (question, or else concepts, and
 outcome): the first and last few, and some between. Where a window recurs in a learner's history, everything
-up to the end of that training history is marked. Times must agree too, if both logs have them.
+up to the end of that training history is marked. Where both logs have times they must agree too,
+unless they agree nowhere: then improbable windows are sought without them.
 
 A window is *telling* if it occurs once in training and a stranger would hardly repeat it: its answers are
 improbable, or no other learner answered in its last second. A telling match counts unless half of that
@@ -56,7 +57,11 @@ class Fingerprint:
         if log.answered.any():
             answers = _Answers(log)
             for table in self.tables:
-                trained = np.maximum(trained, _trained_lengths(table, answers))
+                timed = bool(table["moment"].to_numpy().any() and answers.moment.any())
+                found = _trained_lengths(table, answers, timed)
+                if timed and not found.any():  # the times may have been shifted or rounded
+                    found = _trained_lengths(table.filter("improbable"), answers, False)
+                trained = np.maximum(trained, found)
         return log.history_lengths() < np.repeat(trained, log.lengths)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
@@ -84,7 +89,7 @@ def _mixed(x: Hashes) -> Hashes:
 
 def _name_hashes(names: pl.Series) -> Hashes:
     """One per name, and a last one of zero for NONE to pick."""
-    digests = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names)
+    digests = b"".join(hashlib.blake2b(name.encode(), digest_size=8).digest() for name in names.to_list())
     return np.frombuffer(digests + bytes(8), "<u8").astype(np.uint64)
 
 
@@ -171,9 +176,10 @@ def _windows(answers: _Answers) -> pl.DataFrame:
     return pl.concat(parts).filter(pl.col("improbable") | pl.col("own_second") | (pl.col("left") == 0))
 
 
-def _trained_lengths(table: pl.DataFrame, answers: _Answers) -> Ints:
+def _trained_lengths(table: pl.DataFrame, answers: _Answers, timed: bool) -> Ints:
     """For each learner, how many of their first answers training saw."""
-    timed = bool(table["moment"].to_numpy().any() and answers.moment.any())
+    if table.is_empty():
+        return np.zeros(len(answers.lengths), np.int64)
     table = table.with_columns(
         pl.col("own_second") & timed, key=pl.col("digest") + pl.col("moment") * int(timed)
     )

@@ -10,6 +10,7 @@ import math
 
 import numpy as np
 
+from knowtrace.kernels.difficulty import ADJUSTED, CONCEPT_PRIOR, PLAIN, QUESTION_PRIOR, ease
 from knowtrace.kernels.loops import Array, loop
 
 LEARNER, QUESTION, CONCEPTS = 0, 1, 2
@@ -24,17 +25,13 @@ FIELDS = FRESH + len(FADE_DAYS)
 
 # Kinds of attempt: a first try, a retry after one, two or more wrong answers, and one after a right answer.
 KINDS = 5
-# A difficulty table holds sums of surprise and of variance, against the average learner and against what
-# each learner's history led one to expect.
-SUMS = 4
-CONCEPT_PRIOR, QUESTION_PRIOR = 4.0, 1.5
 
 STATISTICS = (
     "right", "wrong", "first_right", "first_wrong", "rate", "last", "second_last", "streak", "fast", "slow",
     "new", "repeat", "events_since", "surprise", "mean_surprise", "first_surprise", "recent_surprise",
     "rating", "time_since", "fresh_hours", "fresh_days", "fresh_weeks",
 )  # fmt: skip
-DIFFICULTIES = ("ease", "adjusted_ease", "evidence")
+DIFFICULTIES = ("ease", "adjusted_ease", "evidence", "overall_ease")
 FEATURES = (
     *(f"{scope}.{name}" for scope in ("learner", "question", "concept") for name in STATISTICS),
     *(f"{scope}.{name}" for scope in ("question", "concept") for name in DIFFICULTIES),
@@ -50,9 +47,8 @@ def kind_of(streak: float) -> int:
 
 
 @loop
-def ease(table: Array, fold: int, name: int, kind: int, first_sum: int, prior: float) -> float:
-    """How much a question or concept adds to the logit: one Newton step from 0, under a normal prior."""
-    return float(table[fold, name, kind, first_sum] / (table[fold, name, kind, first_sum + 1] + prior))
+def looked_up(table: Array, fold: int, name: int, kind: int, at: int, prior: float) -> float:
+    return ease(table[fold, name, kind, at], table[fold, name, kind, at + 1], prior)
 
 
 @loop
@@ -75,10 +71,12 @@ def record(
                 for field in range(FIELDS):
                     before[event, k, field] = records[slots[event, k], field]
         kind = kind_of(before[event, QUESTION, STREAK])
-        logit = base[kind] + ease(question_table, fold[event], question[event], kind, 0, QUESTION_PRIOR)
+        logit = base[kind] + looked_up(
+            question_table, fold[event], question[event], kind, PLAIN, QUESTION_PRIOR
+        )
         for k in range(concepts.shape[1]):
-            logit += weights[event, k] * ease(
-                concept_table, fold[event], concepts[event, k], kind, 0, CONCEPT_PRIOR
+            logit += weights[event, k] * looked_up(
+                concept_table, fold[event], concepts[event, k], kind, PLAIN, CONCEPT_PRIOR
             )
         expected = 1 / (1 + math.exp(-logit))
         right, first = correct[event], kind == 0
@@ -121,12 +119,18 @@ def log1p(x: float) -> float:
 
 @loop
 def describe(
-    out: Array, records: Array, unseen_seconds: float,
+    out: Array, records: Array, tick: float,
     question: Array, concepts: Array, weights: Array, time: Array, fold: Array,
     question_table: Array, concept_table: Array,
 ) -> None:  # fmt: skip
-    """Adds FEATURES to `out`, which starts at zero. Gaps under `unseen_seconds` count as none."""
+    """Adds FEATURES to `out`, which starts at zero.
+
+    With a `tick`, the time since the learner's last answer counts in whole ticks only.
+    """
     for item in range(len(out)):
+        now = time[item]
+        if tick:
+            now -= seconds_since(now, records[item, LEARNER, DAY], records[item, LEARNER, SECOND]) % tick
         for k in range(records.shape[1]):
             share = 1.0 if k < CONCEPTS else weights[item, k - CONCEPTS]
             at = min(k, CONCEPTS) * PER_SCOPE
@@ -136,8 +140,7 @@ def describe(
                 continue
             events_since = records[item, LEARNER, STEP] - records[item, k, STEP]
             streak, surprise = records[item, k, STREAK], records[item, k, SURPRISE]
-            gap = seconds_since(time[item], records[item, k, DAY], records[item, k, SECOND])
-            gap = gap if gap >= unseen_seconds else 0.0
+            gap = seconds_since(now, records[item, k, DAY], records[item, k, SECOND])
             statistics = (
                 log1p(right),
                 log1p(wrong),
@@ -175,7 +178,12 @@ def describe(
                 table, name, prior = concept_table, concepts[item, k - CONCEPTS], CONCEPT_PRIOR
                 share = weights[item, k - CONCEPTS]
             at = FIRST_DIFFICULTY + (k > QUESTION) * len(DIFFICULTIES)
-            out[item, at] += share * ease(table, fold[item], name, kind, 0, prior)
-            out[item, at + 1] += share * ease(table, fold[item], name, kind, 2, prior)
-            variance = table[fold[item], name, kind, 1]
+            out[item, at] += share * looked_up(table, fold[item], name, kind, PLAIN, prior)
+            out[item, at + 1] += share * looked_up(table, fold[item], name, kind, ADJUSTED, prior)
+            variance = table[fold[item], name, kind, PLAIN + 1]
             out[item, at + 2] += share * variance / (variance + 2 * prior)
+            surprise, variance = 0.0, 0.0
+            for each in range(KINDS):
+                surprise += table[fold[item], name, each, ADJUSTED]
+                variance += table[fold[item], name, each, ADJUSTED + 1]
+            out[item, at + 3] += share * ease(surprise, variance, prior)

@@ -13,13 +13,14 @@ from torch import Tensor, nn
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.kernels import tally
+from knowtrace.kernels.difficulty import SUMS
 from knowtrace.kernels.loops import Array
 from knowtrace.layers.ledger import Ledger
 from knowtrace.layers.state import State
 
-# Many logs stamp an answer when it is submitted, so a short gap before a target is the time spent on that
-# very answer. A prediction must not see it.
-UNSEEN_SECONDS = 600.0
+# Many logs stamp an answer when it is submitted, so the gap before a target includes the time spent on that
+# very answer. A prediction must not see it, and so is told the gap in whole hours.
+TARGET_TICK = 3600.0
 
 Flat = tuple[Array, Array, Array, Array, Array]
 
@@ -48,8 +49,8 @@ class History(nn.Module):
     def __init__(self, sizes: Sizes) -> None:
         super().__init__()
         self.register_buffer("base", torch.zeros(tally.KINDS))  # the logit of each kind of attempt
-        self.register_buffer("questions", torch.zeros(sizes.questions, tally.KINDS, tally.SUMS))
-        self.register_buffer("concepts", torch.zeros(sizes.concepts, tally.KINDS, tally.SUMS))
+        self.register_buffer("questions", torch.zeros(sizes.questions, tally.KINDS, SUMS))
+        self.register_buffer("concepts", torch.zeros(sizes.concepts, tally.KINDS, SUMS))
         # While training: both tables again, and then without each fold of learners in turn.
         self.out_of_fold: tuple[Array, Array] | None = None
 
@@ -60,8 +61,8 @@ class History(nn.Module):
         return self.out_of_fold or (self.questions.numpy()[None], self.concepts.numpy()[None])
 
     def advance(self, events: Events, state: State) -> Run:
-        ledger = Ledger(state, events, record_keys(events.items), tally.FIELDS)
-        per_event = ledger.slots.shape[-1]
+        keys = record_keys(events.items)
+        ledger, per_event = Ledger(state, events, keys, tally.FIELDS), keys.shape[-1]
         slots, before = (
             ledger.slots.reshape(-1, per_event),
             ledger.before.reshape(-1, per_event, tally.FIELDS),
@@ -91,9 +92,9 @@ class Run:
 
     def of_targets(self, targets: Targets) -> Array:
         records = self.ledger.at(targets, record_keys(targets.items))
-        return self.described(records, flat(targets.items, self.tables), UNSEEN_SECONDS)
+        return self.described(records, flat(targets.items, self.tables), TARGET_TICK)
 
-    def described(self, records: Array, items: Flat, unseen_seconds: float) -> Array:
+    def described(self, records: Array, items: Flat, tick: float) -> Array:
         out = np.zeros((len(records), len(tally.FEATURES)), np.float32)
-        tally.describe(out, records, unseen_seconds, *items, *self.tables)
+        tally.describe(out, records, tick, *items, *self.tables)
         return out

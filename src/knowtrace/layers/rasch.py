@@ -8,15 +8,13 @@ from knowtrace.layers.basic import Embedding
 
 
 class Rasch(nn.Module):
-    def __init__(self, sizes: Sizes, width: int, scale: float = 1.0) -> None:
+    def __init__(self, sizes: Sizes, width: int) -> None:
         super().__init__()
         self.concept = Embedding(sizes.concepts, width)  # e_c
         self.concept_direction = Embedding(sizes.concepts, width)  # mu_c
         self.response = Embedding(2, width)  # e_r
         self.response_direction = Embedding(2, width)  # g_r
         self.difficulties = Embedding(sizes.questions, 1)  # delta_q
-        for table in (self.concept, self.concept_direction, self.response, self.response_direction):
-            nn.init.normal_(table.weight, std=scale)
         nn.init.zeros_(self.difficulties.weight)
 
     def difficulty(self, items: Items) -> Tensor:

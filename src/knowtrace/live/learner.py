@@ -17,9 +17,9 @@ from knowtrace.data.batches import events_at
 from knowtrace.data.encoding import Histories, ItemTable, with_usual_concepts
 from knowtrace.data.extras import Extra, code_extras
 from knowtrace.data.log import Floats, Ints
+from knowtrace.data.reading.cells import as_id
 from knowtrace.data.tensors import Events, Targets
 from knowtrace.data.times import Time, to_seconds
-from knowtrace.data.vocabulary import as_id
 from knowtrace.errors import InputError
 from knowtrace.layers.state import State
 from knowtrace.live.recommend import candidates, rank
@@ -51,8 +51,8 @@ class Learner:
     A model that was trained with times takes a missing `time` as now.
     """
 
-    def __init__(self, predictor: Predictor) -> None:
-        self._predictor = predictor
+    def __init__(self, predictor: Predictor, reading: Mapping[str, Any]) -> None:
+        self._predictor, self._reading = predictor, reading
         self._vocabulary = vocabulary = predictor.vocabulary
         self._device = predictor.model.device
         self._state = State(1, self._device)
@@ -84,9 +84,10 @@ class Learner:
         extras: Extras = None,
     ) -> None:
         """Records an answer. Answers come in the order of time."""
-        if correct not in (0, 1):
+        if str(correct) not in ("True", "False", "1", "0", "1.0", "0.0") or isinstance(correct, str):
             raise InputError(f"correct must be True or False, not {correct!r}.")
-        moment, names = self._moment(time), concept_names(concepts)
+        moment, question, bundle = self._moment(time), as_id(question), as_id(bundle)
+        names = self._concept_names(question, concepts)
         item = self._item(question, names, moment, extras)
         answer = Answer(item, int(correct), coded(self._vocabulary.after, extras))
 
@@ -95,7 +96,7 @@ class Learner:
             self._tie_start = seen
         openings = [self._tie_start] if self._ties_bundle(time, moment) else []
         if bundle is not None:
-            openings.append(self._bundle_starts.setdefault(as_id(bundle), seen))
+            openings.append(self._bundle_starts.setdefault(bundle, seen))
         kept = {start: self._earlier_states[start] for start in openings if start in self._earlier_states}
         self._earlier_states = kept | ({seen: self._state.fork()} if seen in openings else {})
         self._advance(self._state, answer)
@@ -103,7 +104,7 @@ class Learner:
         self._answers.append(answer)
         self._last_time = moment
         self._attempts.update(key for key in item.sets[item.concept_set[0]].tolist() if key)
-        for name in [as_id(question)] if self._vocabulary.questions_are_concepts else names:
+        for name in names:
             if name not in self._vocabulary.concepts.numbers:
                 self._cold_concepts[self._vocabulary.concepts.key(name)] = name
         if correct:
@@ -119,11 +120,11 @@ class Learner:
         extras: Extras = None,
     ) -> float:
         """The chance of a right answer. A known question needs no concepts."""
-        moment = self._moment(time)
+        moment, question, bundle = self._moment(time), as_id(question), as_id(bundle)
         seen = self._tie_start if moment == self._last_time and self._ties_bundle(time, moment) else len(self)
         if bundle is not None:
-            seen = min(seen, self._bundle_starts.get(as_id(bundle), seen))
-        item = self._item(question, concept_names(concepts), moment, extras)
+            seen = min(seen, self._bundle_starts.get(bundle, seen))
+        item = self._item(question, self._concept_names(question, concepts), moment, extras)
         return float(self._read(self._state_after(seen), item)[0])
 
     def mastery(self, at: Time | None = None) -> pl.DataFrame:
@@ -162,7 +163,7 @@ class Learner:
     def _moment(self, time: Time | None) -> float:
         if time is None:
             return max(clock.time(), self._last_time) if self._vocabulary.timed else self._last_time
-        moment = to_seconds(time)
+        moment = to_seconds(time, self._reading)
         if moment < self._last_time:
             raise InputError(f"The time {time} is before this learner's last answer. Give events in order.")
         return moment
@@ -171,19 +172,22 @@ class Learner:
         return np.full(count, moment if self._vocabulary.timed else 0.0)
 
     def _ties_bundle(self, time: Time | None, moment: float) -> bool:
-        return time is not None and (self._vocabulary.clock_has_seconds or moment % 60 != 0)
+        return time is not None and self._vocabulary.ties_bundle(moment)
 
-    def _item(self, question: Name | None, concepts: list[str], moment: float, extras: Extras) -> ItemTable:
-        vocabulary = self._vocabulary
-        if question is None and not concepts:
+    def _concept_names(self, question: str | None, concepts: Concepts) -> list[str]:
+        given = concepts if isinstance(concepts, Iterable) and not isinstance(concepts, str) else [concepts]
+        names = sorted(set(filter(None, map(as_id, given))))
+        if question is None and not names:
             raise InputError("Name a question, its concepts or both.")
+        return list(filter(None, [question])) if self._vocabulary.questions_are_concepts else names
+
+    def _item(self, question: str | None, concepts: list[str], moment: float, extras: Extras) -> ItemTable:
+        vocabulary = self._vocabulary
         known_extras = [extra.name for extra in (*vocabulary.before, *vocabulary.after)]
         if unknown := [name for name in extras or () if name not in known_extras]:
             raise InputError(f"The model has no extra {unknown[0]!r}. Its extras are {known_extras}.")
-        if vocabulary.questions_are_concepts:
-            concepts = [] if question is None else [as_id(question)]
         item = ItemTable(
-            np.array([0 if question is None else vocabulary.questions.key(as_id(question))]),
+            vocabulary.question_keys([] if question is None else [question])[:1],
             vocabulary.concepts.keys(concepts)[None],
             ZERO,
             self._times(moment, 1),
@@ -213,14 +217,8 @@ class Learner:
         return self._predictor.probabilities(scores.cpu().numpy(), mastery)
 
 
-def concept_names(concepts: Concepts) -> list[str]:
-    if concepts is None:
-        return []
-    names = concepts if isinstance(concepts, Iterable) and not isinstance(concepts, str) else [concepts]
-    return sorted({as_id(name) for name in names} - {""})
-
-
 def coded(extras: Sequence[Extra], values: Extras) -> Ints:
     given = values or {}
-    columns = {extra.name: pl.Series([given[extra.name]]) for extra in extras if extra.name in given}
+    texts = {extra.name: as_id(given[extra.name]) for extra in extras if extra.name in given}
+    columns = {name: pl.Series([text], dtype=pl.String) for name, text in texts.items()}
     return code_extras(extras, columns, 1)

@@ -14,7 +14,16 @@ from knowtrace.layers.concept_output import ConceptOutput
 from knowtrace.layers.rasch import Rasch
 from knowtrace.layers.state import State
 from knowtrace.layers.xlstm import XLSTM
-from knowtrace.models.config import Count, GradientConfig, Positive, Range, SearchSpace, Share, Width
+from knowtrace.models.config import (
+    Count,
+    GradientConfig,
+    NotNegative,
+    Positive,
+    Range,
+    SearchSpace,
+    Share,
+    Width,
+)
 from knowtrace.models.contract import Recurrent
 from knowtrace.models.registry import register
 
@@ -23,7 +32,8 @@ class DKT2Config(GradientConfig):
     width: Width = 64
     heads: Count = 2
     dropout: Share = 0.05
-    embedding_scale: Positive = 1.0
+    learning_rate: Positive = 1e-2  # the paper's 1e-3 takes many times the epochs to learn difficulties
+    weight_decay: NotNegative = 0.1
     # The paper's five ablations each turn one of these off.
     rasch: bool = True
     irt: bool = True
@@ -52,7 +62,7 @@ class DKT2(Recurrent[DKT2Config]):
     search_space: ClassVar[SearchSpace] = {
         "width": (32, 64, 128),
         "dropout": Range(0.0, 0.4),
-        "learning_rate": Range(5e-4, 1e-2, log=True),
+        "learning_rate": Range(1e-3, 2e-2, log=True),
         "weight_decay": Range(1e-3, 0.3, log=True),
     }
 
@@ -60,7 +70,7 @@ class DKT2(Recurrent[DKT2Config]):
         super().__init__(config, sizes)
         d = config.width
         self.as_coded = config.variant == "code"
-        self.embedding = Rasch(sizes, d, config.embedding_scale)
+        self.embedding = Rasch(sizes, d)
         blocks: list[Literal["slstm", "mlstm"]] = ["slstm"] if config.slstm else []
         if config.mlstm and not self.as_coded:
             blocks.append("mlstm")

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from knowtrace.data.log import NONE, Ints, Log
 from knowtrace.data.reading import cells
 from knowtrace.data.reading.bank import Bank
-from knowtrace.data.reading.clock import coarseness, looks_like_durations, times_of
+from knowtrace.data.reading.clock import coarseness, is_newest_first, looks_like_durations, times_of
 from knowtrace.data.reading.concepts import Concepts, concepts_of
 from knowtrace.data.reading.events import continues_event, first_with_same_id, ordered
 from knowtrace.data.reading.options import Settings
@@ -18,6 +18,7 @@ from knowtrace.data.reading.table import Table, counted
 
 # Notes that start like these are also warnings.
 ONE_ROW_PER_CONCEPT = "The file has one row per concept"
+NEWEST_FIRST = "The file lists the newest answers first"
 DURATIONS = "The times look like durations"
 
 
@@ -68,9 +69,16 @@ def assemble(table: Table, options: Settings, bank: Bank | None) -> Log:
     events = merge_neighbours(table, merge_by_id(table, events))
 
     values, concepts = events.values, events.concepts.canonical()
-    coarse = coarseness(values["time"], values["learner"]) if "time" in values else None
+    given = values["correct"] != NONE
+    timed = given if given.any() and not given.all() else slice(None)  # other rows' times may be filled in
+    coarse = coarseness(values["time"][timed], values["learner"][timed]) if "time" in values else None
     if coarse:
         table.notes.append(f"{coarse}, so answers with tied times are not a bundle.")
+        if not table.has("order") and is_newest_first(values["time"], values["learner"], events.rows):
+            table.notes.append(
+                f"{NEWEST_FIRST}, yet rows with tied times are taken in file order. If those run backwards "
+                "too, reverse the file or give --order-column."
+            )
     if "time" in values and not options.time and looks_like_durations(values["time"], events.rows):
         table.notes.append(f"{DURATIONS}, yet they order the events. If they are, give --time-column none.")
     if unanswered := np.count_nonzero(values["correct"] == NONE):

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import unicodedata
 from dataclasses import dataclass
 
 import numpy as np
@@ -20,6 +21,7 @@ INVISIBLE = {"\N{NO-BREAK SPACE}": " ", "\N{ZERO WIDTH SPACE}": "", "\ufeff": ""
 FAILED_SUM = r"(?i)^\s*(#[A-Z/0]+[!?]|[+-]?inf(inity)?)\s*$"  # such as #DIV/0!
 GROUPED = r"^[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?$"
 DECIMAL_COMMA = r"^[+-]?([0-9]+(\.[0-9]{3})*,|[1-9][0-9]{0,2}(\.[0-9]{3})+$)"  # 1,5 and 1.234,5 and 1.234
+TRUTHS = {"true": 1.0, "false": 0.0}
 SCORES = dict.fromkeys(RIGHT, 1.0) | dict.fromkeys(WRONG, 0.0)
 
 
@@ -82,6 +84,15 @@ def clean_names(table: Table, column: Coded, role: str) -> pl.Series:
             f"'NA' is read as a name in the {role} column. If it means none, give --missing NA."
         )
     return unguard_formulas(names) if table.guarded else names
+
+
+def as_id(name: object) -> str | None:
+    """One id, as `ids` would read it from a data frame; None if it is blank or missing."""
+    if not isinstance(name, str):
+        if name is None or str(name) in ("nan", "<NA>"):
+            return None
+        name = str(name).removesuffix(".0")
+    return unicodedata.normalize("NFC", name.translate(str.maketrans(INVISIBLE)).strip()) or None
 
 
 def ids(table: Table, role: str) -> Coded:
@@ -163,11 +174,12 @@ def answers(table: Table, options: Settings) -> Ints:
 
 
 def extra(table: Table, column: str) -> pl.Series:
-    """Floats if every filled cell is a number, else text."""
+    """Floats if every filled cell is a number, true or false; else text."""
     values = table.frame[column]
     if values.dtype.is_numeric() or values.dtype == pl.Boolean:
         return numbers(values.cast(pl.Float64))
-    parsed = numbers(values)
+    truths = stripped(values).str.to_lowercase().replace_strict(TRUTHS, default=None, return_dtype=pl.Float64)
+    parsed = numbers(values).fill_null(truths)
     others = as_text(values.filter(parsed.is_null()))
     words = others.filter(~is_blank(others) & ~others.str.contains(FAILED_SUM))
     if words.is_empty():

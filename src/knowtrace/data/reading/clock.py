@@ -7,11 +7,10 @@ from knowtrace.data.log import Floats, Ints
 from knowtrace.data.reading.cells import is_blank, stripped
 from knowtrace.data.reading.options import DateOrder, Settings, TimeUnit
 from knowtrace.data.reading.table import Table, counted, quoted
-from knowtrace.data.times import DAY, Seconds, UnknownDateOrder, seconds_of
+from knowtrace.data.times import DAY, REAL_DATES, Seconds, UnknownDateOrder, seconds_of
 
 TIME_OF_DAY = r"^(?:1899-12-3[01] )?([0-9]{1,2}:[0-9]{2}.*)"
 SERIAL_DATES = (30_000, 60_000)  # a spreadsheet's day numbers for 1982 to 2064
-REAL_DATES = 631_152_000  # 1990; a clock that shows less counts from a start of its own
 
 
 def times_of(table: Table, options: Settings, correct: Ints) -> Floats | None:
@@ -47,7 +46,8 @@ def times_of(table: Table, options: Settings, correct: Ints) -> Floats | None:
                 bad[0],
             )
         table.notes.append(f"{counted(len(unknown), 'row')} with no answer and no time took the last time.")
-        seconds = np.nan_to_num(seconds, nan=np.nanmax(seconds))
+        # Just after it, or they would join the last answer's bundle and not see it.
+        seconds = np.nan_to_num(seconds, nan=np.nextafter(np.nanmax(seconds), np.inf))
     low, high = SERIAL_DATES
     if not (unit or values.dtype.is_temporal()) and low < seconds.min() and seconds.max() < high:
         raise table.error(
@@ -89,6 +89,13 @@ def with_day(table: Table, column: str) -> str:
 def looks_like_durations(time: Floats, rows: Ints) -> bool:
     """Whether times, in log order, are small numbers that have little to do with the order of the file."""
     return bool(time.max() < DAY and np.count_nonzero(rows[1:] < rows[:-1]) > max(len(rows) / 3, 10))
+
+
+def is_newest_first(time: Floats, learner: Ints, rows: Ints) -> bool:
+    """Whether, in log order, every later time comes from an earlier row, and some times are tied."""
+    same_learner, later = learner[1:] == learner[:-1], time[1:] > time[:-1]
+    backwards = (rows[1:] < rows[:-1])[same_learner & later]
+    return bool(len(backwards) and backwards.all() and (same_learner & ~later).any())
 
 
 def coarseness(time: Floats, learner: Ints) -> str | None:

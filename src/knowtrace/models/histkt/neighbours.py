@@ -11,7 +11,7 @@ from torch import Tensor
 
 from knowtrace.data.encoding import Examples
 
-NEIGHBOUR_WIDTH = 19  # with the features, a multiple of the SIMD width
+NEIGHBOUR_WIDTH = 17  # with the features, a multiple of the SIMD width
 HOPS = 3
 SCALE = 0.3
 
