@@ -14,7 +14,7 @@ VARIANTS = {
     "No difficulty tables": {"difficulty": False},
     "No history statistics": {"statistics": False},
     "No LSTM": {"lstm": False},
-    "The regression alone": {"learning_rate": 1e-12, "epochs": 1},
+    "The regression alone": {"learning_rate": 1e-12, "epoch_decay": 0, "epochs": 1},
 }
 
 if __name__ == "__main__":

@@ -59,6 +59,7 @@ class GradientConfig(Config):
     stop_on: Literal["log_loss", "auc"] = "log_loss"
     learning_rate: Positive = 3e-3
     weight_decay: NotNegative = 0.0
+    epoch_decay: NotNegative = 0.0  # further decay, as a share per epoch: a larger log gets less per step
     batch_events: Count = 3200  # at most: a small log gets smaller batches
     clip_norm: NotNegative = 2.0  # 0 turns clipping off
     average_epochs: NotNegative = 1.0  # memory of the weights' moving average; 0 turns it off

@@ -55,7 +55,11 @@ class Trainer:
         self.config: GradientConfig = model.config
         self.batch_events = batch_events
         self.weights: list[Tensor] = [weight for weight in model.parameters() if weight.requires_grad]
-        self.optimiser = AdamW(self.weights, self.config.learning_rate, self.config.weight_decay)
+        rate = self.config.learning_rate
+        decay = self.config.weight_decay + self.config.epoch_decay / (
+            rate * max(steps_per_epoch, FEWEST_STEPS)
+        )
+        self.optimiser = AdamW(self.weights, rate, decay)
         self.memory = min(self.config.average_epochs * steps_per_epoch, LONGEST_AVERAGE)
         self.average = copy.deepcopy(model) if self.memory > 1 else model
         self.averaged: list[Tensor] = [weight for weight in self.average.parameters() if weight.requires_grad]

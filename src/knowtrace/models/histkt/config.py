@@ -1,9 +1,15 @@
+"""The settings of histkt."""
+
+from typing import Annotated
+
+from pydantic import Field
+
 from knowtrace.models.config import Count, GradientConfig, NotNegative, Positive, Share, Width
 
 
 class HistKTConfig(GradientConfig):
     width: Width = 64
-    members: Count = 2
+    members: Annotated[int, Field(ge=1, le=64)] = 2
     dropout: Share = 0.3
     input_dropout: Share = 0.1
     question_dropout: Share = 0.2
@@ -15,7 +21,7 @@ class HistKTConfig(GradientConfig):
     lstm: bool = True
 
     learning_rate: Positive = 2e-3
-    weight_decay: NotNegative = 0.3
+    epoch_decay: NotNegative = 0.05
     batch_events: Count = 2048
     patience: Count = 2
     cold_rate: Share = 0.02

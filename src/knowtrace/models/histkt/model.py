@@ -50,7 +50,7 @@ class HistKT(Model[HistKTConfig, Known]):
         "dropout": Range(0.1, 0.5),
         "question_dropout": Range(0.05, 0.7),
         "learning_rate": Range(7e-4, 5e-3, log=True),
-        "weight_decay": Range(0.01, 1.0, log=True),
+        "epoch_decay": Range(0.005, 0.3, log=True),
     }
     neighbours: Tensor
 
