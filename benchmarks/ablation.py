@@ -14,6 +14,7 @@ VARIANTS = {
     "No difficulty tables": {"difficulty": False},
     "No history statistics": {"statistics": False},
     "No LSTM": {"lstm": False},
+    "With long memory": {"long_memory": True},
     "The regression alone": {"learning_rate": 1e-12, "epoch_decay": 0, "epochs": 1},
 }
 

@@ -3,11 +3,14 @@
 import json
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 import knowtrace as kt
+
+SAVED_MODELS = sorted(path.parent for path in Path(__file__).parent.glob("saved_models/*/*/model.json"))
 
 
 @pytest.fixture(scope="module")
@@ -84,3 +87,11 @@ def test_a_damaged_or_newer_model_is_refused_by_name(folder, damage, cause):
     with pytest.raises(kt.InputError, match=cause) as refusal:
         kt.load(folder)
     assert str(folder) in str(refusal.value)
+
+
+@pytest.mark.parametrize("saved", SAVED_MODELS, ids=lambda folder: f"{folder.parent.name}-{folder.name}")
+def test_models_saved_by_earlier_releases_predict_the_same(saved):
+    tracer, answers = kt.load(saved), saved.parent / "simulated-answers.csv"
+    expected = json.loads((saved / "expected.json").read_text())
+    assert tracer.predict(answers)["p"].to_list() == pytest.approx(expected["p"], abs=1e-5)
+    assert tracer.mastery(answers)["mastery"].to_list() == pytest.approx(expected["mastery"], abs=1e-5)

@@ -146,7 +146,7 @@ def new_study(seed: int) -> Study:
     try:
         import optuna
     except ImportError:
-        raise InputError("Tuning needs Optuna. Install it with: pip install 'knowtrace[tune]'") from None
+        raise InputError("Tuning needs Optuna. Install it with: pip install optuna") from None
     verbosity = optuna.logging.get_verbosity()
     optuna.logging.set_verbosity(optuna.logging.WARNING)
     try:

@@ -19,6 +19,7 @@ class HistKTConfig(GradientConfig):
     difficulty: bool = True
     neighbours: bool = True
     lstm: bool = True
+    long_memory: bool | None = None  # by default only without question ids, where it earns its cost
 
     learning_rate: Positive = 2e-3
     epoch_decay: NotNegative = 0.05

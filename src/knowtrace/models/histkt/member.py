@@ -17,6 +17,7 @@ from knowtrace.layers.state import State
 from knowtrace.models.histkt.config import HistKTConfig
 
 HALF_TRUST = 50  # answers
+HALF_FULL = 8.0
 
 
 @dataclass(frozen=True)
@@ -86,6 +87,8 @@ class Member(nn.Module):
         self.after = small_embedding(sizes.after, d, 0.1) if sizes.after else None
         self.input_dropout, self.dropout = Dropout(config.input_dropout), Dropout(config.dropout)
         self.lstm = LSTM(2 * d, d)
+        long_memory = sizes.questions == 1 if config.long_memory is None else config.long_memory
+        self.lasting = Linear(2 * d, d) if long_memory else None
         self.hidden, self.output = Linear(3 * d, 2 * d), Linear(2 * d, 1)
         nn.init.zeros_(self.output.weight)
         nn.init.zeros_(self.output.bias)
@@ -107,8 +110,16 @@ class Member(nn.Module):
         if self.after is not None:
             vector = vector + self.after(events.after, (events.after > 0).float())
         right = vector * events.correct[..., None].float()
-        hidden: Tensor = self.lstm(torch.cat([right, vector - right], dim=-1), state)
-        return hidden
+        halves = torch.cat([right, vector - right], dim=-1)
+        hidden: Tensor = self.lstm(halves, state)
+        if self.lasting is None:
+            return hidden
+        # A plain running sum keeps what the LSTM would forget.
+        total: Tensor = state.carried("total", vector.shape[-1])[:, None] + self.lasting(
+            halves
+        ).tanh().cumsum(1)
+        state.keep("total", total[:, -1])
+        return hidden + nn.functional.softsign(total / HALF_FULL)
 
     def read(self, summary: Tensor, inputs: Inputs) -> Tensor:
         target, summary = self.vector(inputs), self.dropout(summary)
