@@ -1,4 +1,4 @@
-"""Whole commands on fold 0, start-up included: time, peak memory and test AUC. Linux only.
+"""Whole commands on one fold, start-up included: time, peak memory and test AUC. Linux only.
 
 A first run starts with an empty Numba cache, so it also compiles.
 """
@@ -27,7 +27,7 @@ def timed(cache: Path, *words: object) -> tuple[str, str, dict]:
 
 
 if __name__ == "__main__":
-    options = arguments(__doc__, list(WITH_FOLDS))
+    options = arguments(__doc__, list(WITH_FOLDS), with_fold=True)
     print_header("Log", "Command", "Seconds", "Peak MB", "Test AUC")
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -36,9 +36,17 @@ if __name__ == "__main__":
             log = (options.data / name, *(("--last", last) if last else ()))
             for model in ("dkt2", "histkt") if last else ("histkt",):
                 cache = folder / f"cache-{model}"
-                for label in [""] if cache.exists() else [", first run", ""]:
+                for label in [""] if cache.exists() else [", first run", ""] if last else [", first run"]:
                     *costs, result = timed(
-                        cache, "train", *log, "--model", model, "--test-fold", 0, "--out", folder / "m"
+                        cache,
+                        "train",
+                        *log,
+                        "--model",
+                        model,
+                        "--test-fold",
+                        options.fold,
+                        "--out",
+                        folder / "m",
                     )
                     print_row(title, f"`train`, {model}{label}", *costs, result["test"]["auc"])
                 for command in ("predict", "mastery"):

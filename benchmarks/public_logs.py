@@ -20,12 +20,14 @@ TIMED = {
 }
 
 
-def arguments(description: str, titles: list[str]) -> argparse.Namespace:
+def arguments(description: str, titles: list[str], with_fold: bool = False) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawTextHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder that holds the public logs")
     parser.add_argument(
         "--only", nargs="+", choices=titles, default=titles, metavar="TITLE", help=str(titles)
     )
+    if with_fold:
+        parser.add_argument("--fold", type=int, default=0, help="the test fold")
     return parser.parse_args()
 
 
