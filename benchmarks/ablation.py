@@ -1,11 +1,9 @@
-"""What each part of histkt adds, in AUC on validation learners: the mean over the fits for folds 0 and 1."""
+"""What each part of histkt adds, in AUC on validation learners, with fold 0 kept out."""
 
-import numpy as np
 from public_logs import WITH_FOLDS, arguments, print_header, print_row, read
 
 import knowtrace as kt
 
-FOLDS = (0, 1)
 VARIANTS = {
     "All parts": {},
     "One member": {"members": 1},
@@ -20,11 +18,8 @@ VARIANTS = {
 
 if __name__ == "__main__":
     options = arguments(__doc__, list(WITH_FOLDS))
-    logs = [read(options.data, title) for title in options.only]
+    logs = [read(options.data, title).split_fold(0)[0] for title in options.only]
     print_header("Variant", *options.only)
     for label, settings in VARIANTS.items():
-        fits = ([kt.fit(log.split_fold(fold)[0], "histkt", **settings) for fold in FOLDS] for log in logs)
-        print_row(
-            label,
-            *(float(np.mean([fit.provenance.training["validation"]["auc"] for fit in row])) for row in fits),
-        )
+        fits = (kt.fit(log, "histkt", **settings) for log in logs)
+        print_row(label, *(fit.provenance.training["validation"]["auc"] for fit in fits))

@@ -267,7 +267,7 @@ def test_a_timeout_ends_the_search_after_the_defaults(log):
 
 def test_tuning_without_optuna_says_how_to_get_it(log, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
-    with pytest.raises(kt.InputError, match=r"knowtrace\[tune\]"):
+    with pytest.raises(kt.InputError, match="pip install optuna"):
         kt.tune(log, "elo")
 
 
