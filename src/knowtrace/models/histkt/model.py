@@ -1,7 +1,7 @@
 """A prediction is a regression on history features plus the mean of the members' corrections.
 
-Mastery is a second regression whose weights have fixed signs. So a right answer never lowers it, a wrong
-one never raises it, and time without practice can only wear it down.
+Mastery is a second regression whose weights have fixed signs. So a wrong answer never raises it, time
+without practice can only wear it down, and a right answer raises it unless that wear outweighs the gain.
 """
 
 from __future__ import annotations
