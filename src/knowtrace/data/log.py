@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,7 @@ Floats = NDArray[np.floating[Any]]
 Mask = NDArray[np.bool_]
 
 NONE = -1  # no question, no concept, no bundle or no answer
+PART_EVENTS = 1_000_000  # work on a larger log goes part by part, which bounds its memory
 
 
 def spans(starts: Ints, lengths: Ints) -> Ints:
@@ -32,6 +34,14 @@ def spans(starts: Ints, lengths: Ints) -> Ints:
 def offsets_of(lengths: Ints) -> Ints:
     """Where each of several joined runs starts, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths)])
+
+
+def part_bounds(lengths: Ints) -> list[tuple[int, int]]:
+    """Cuts learners with these numbers of events into even parts: each part's first learner, and its end."""
+    offsets = offsets_of(lengths)
+    count = max(1, -(-int(offsets[-1]) // PART_EVENTS))
+    cuts = np.unique(np.searchsorted(offsets, np.arange(count + 1) * offsets[-1] // count))
+    return list(pairwise([0, *cuts[1:-1].tolist(), len(lengths)]))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -122,23 +132,38 @@ class Log:
     def keep_events(self, keep: Mask) -> Log:
         """The chosen events. Learners left with none are dropped."""
         lengths = np.diff(offsets_of(keep.astype(np.int64))[self.offsets])
-        present = lengths > 0
-        return replace(
-            self,
-            learner_names=self.learner_names.filter(present),
-            offsets=offsets_of(lengths[present]),
-            question=self.question[keep],
-            concept_set=self.concept_set[keep],
-            correct=self.correct[keep],
-            time=None if self.time is None else self.time[keep],
-            bundle=None if self.bundle is None else self.bundle[keep],
-            fold=None if self.fold is None else self.fold[present],
-            before={name: values.filter(keep) for name, values in self.before.items()},
-            after={name: values.filter(keep) for name, values in self.after.items()},
-        )
+        present = np.flatnonzero(lengths)
+        return self._part(present, lengths[present], np.flatnonzero(keep))
 
     def keep_learners(self, keep: Mask) -> Log:
-        return self.keep_events(np.repeat(keep, self.lengths))
+        return self.take_learners(np.flatnonzero(keep))
+
+    def take_learners(self, learners: Ints) -> Log:
+        """The learners at these positions. Only their events are read."""
+        starts = self.offsets[learners]
+        lengths = self.offsets[learners + 1] - starts
+        return self._part(learners, lengths, spans(starts, lengths))
+
+    def parts(self) -> Iterator[Log]:
+        """The log in order, as views of whole learners with about `PART_EVENTS` events each."""
+        for first, last in part_bounds(self.lengths):
+            offsets = self.offsets[first : last + 1]
+            yield self._part(slice(first, last), np.diff(offsets), slice(int(offsets[0]), int(offsets[-1])))
+
+    def _part(self, learners: Ints | slice, lengths: Ints, events: Ints | slice) -> Log:
+        return replace(
+            self,
+            learner_names=self.learner_names[learners],
+            offsets=offsets_of(lengths),
+            question=self.question[events],
+            concept_set=self.concept_set[events],
+            correct=self.correct[events],
+            time=None if self.time is None else self.time[events],
+            bundle=None if self.bundle is None else self.bundle[events],
+            fold=None if self.fold is None else self.fold[learners],
+            before={name: values[events] for name, values in self.before.items()},
+            after={name: values[events] for name, values in self.after.items()},
+        )
 
     def among_last(self, count: int) -> Mask:
         """Marks each learner's last `count` events."""
