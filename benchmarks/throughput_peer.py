@@ -29,15 +29,17 @@ class DKT2(nn.Module):
         for table in self.output, self.output_bias:
             nn.init.normal_(table.weight, std=0.05)
 
-    def forward(self, question: Tensor, concept: Tensor, correct: Tensor) -> Tensor:
+    def logits(self, question: Tensor, concept: Tensor, correct: Tensor) -> Tensor:
         difficulty, embedded = self.difficulty(question), self.concept(concept)
         interaction = embedded + self.response(correct) + difficulty * self.response_direction(correct)
         knowledge = self.stack(interaction[:, :-1]) - difficulty[:, :-1]
         familiar = knowledge * correct[:, :-1, None]
         known = F.pad(torch.cat([knowledge, familiar, knowledge - familiar], -1), (0, 0, 1, 0))
         hidden = self.hidden(torch.cat([embedded + difficulty * self.concept_direction(concept), known], -1))
-        logit = (hidden.relu() * self.output(concept)).sum(-1) + self.output_bias(concept)[..., 0]
-        return F.binary_cross_entropy_with_logits(logit, correct.float())
+        return (hidden.relu() * self.output(concept)).sum(-1) + self.output_bias(concept)[..., 0]
+
+    def forward(self, question: Tensor, concept: Tensor, correct: Tensor) -> Tensor:
+        return F.binary_cross_entropy_with_logits(self.logits(question, concept, correct), correct.float())
 
 
 def training(name: str, rows: int) -> Iterator[int]:
