@@ -8,6 +8,7 @@ if TYPE_CHECKING:
     from knowtrace.api.tracer import Tracer, load
     from knowtrace.data.log import Log
     from knowtrace.data.reading import read_log
+    from knowtrace.data.reading.reader import convert
     from knowtrace.data.simulator import simulate
     from knowtrace.errors import InputError
     from knowtrace.export.writing import export_onnx
@@ -25,6 +26,7 @@ __all__ = [
     "Tracer",
     "audit",
     "compare",
+    "convert",
     "export_onnx",
     "fit",
     "load",
@@ -42,6 +44,7 @@ _HOMES = {
     "Tracer": "api.tracer",
     "audit": "testing.auditing",
     "compare": "studies.comparison",
+    "convert": "data.reading.reader",
     "export_onnx": "export.writing",
     "fit": "api.fitting",
     "load": "api.tracer",

@@ -7,6 +7,7 @@ import typer
 
 from knowtrace.cli import (
     audit,
+    convert,
     datasets,
     demo,
     describe,
@@ -19,6 +20,7 @@ from knowtrace.cli import (
     train,
     use,
 )
+from knowtrace.cli.collector import exempt_imports
 from knowtrace.cli.plugins import takes_plugins
 from knowtrace.errors import InputError
 
@@ -32,6 +34,7 @@ app = typer.Typer(
 COMMANDS: tuple[Callable[..., None], ...] = (
     demo.demo,
     describe.inspect,
+    convert.convert,
     train.train,
     use.predict,
     use.evaluate,
@@ -56,6 +59,8 @@ for command in COMMANDS:
 
 
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:  # The process is ours.
+        exempt_imports()
     try:
         app(arguments, prog_name="knowtrace")
     except InputError as error:

@@ -14,12 +14,14 @@ from knowtrace.data.datasets import folders
 from knowtrace.data.datasets.catalogue import named_by
 from knowtrace.data.datasets.published import Published
 from knowtrace.data.log import Log
+from knowtrace.data.mapped import check_destination, is_mapped, read_mapped, write_mapped
 from knowtrace.data.reading.assembly import assemble, extra_column
 from knowtrace.data.reading.bank import Bank
 from knowtrace.data.reading.cells import as_text
 from knowtrace.data.reading.clock import with_day
 from knowtrace.data.reading.columns import assign_roles, is_off, named_column
 from knowtrace.data.reading.concepts import unlisted
+from knowtrace.data.reading.converted import LACKS_EXTRAS, read_converted
 from knowtrace.data.reading.exports import unfold_export
 from knowtrace.data.reading.options import ROLES, Settings, flag, settings_of
 from knowtrace.data.reading.sources import expanded, find_files, read_source
@@ -49,13 +51,16 @@ def read_log(
     `options` are the fields of `ReadOptions`; `questions` may also be a table. `remembered` is an earlier
     log's `reading`: its options apply where they fit this source and no option says otherwise. Without
     `require_answers`, the answer column may be absent. With `extras_as_text`, no extra is taken for numbers.
-    A Log is returned as it is.
+    A Log is returned as it is, and a folder that `convert` wrote is memory-mapped.
     """
     if isinstance(source, Log):
         return source
     questions, tree_file = options.pop("questions", None), options.pop("concept_tree", None)
     given = settings_of(options, remembered or {})
     try:
+        if isinstance(source, str | os.PathLike) and os.fspath(source) and is_mapped(expanded(source)):
+            files = ["questions"] * (questions is not None) + ["concept_tree"] * (tree_file is not None)
+            return read_converted(expanded(source), given, files, extras_as_text)
         bank = None if questions is None else Bank.read(questions, given)
         tree = None if tree_file is None else read_tree(tree_file)
         content = bank.content(tree) if bank else None
@@ -81,6 +86,16 @@ def read_log(
     if isinstance(questions, str | os.PathLike):
         reading["questions"] = Path(questions).name
     return replace(log, reading=reading, columns=whole.roles, notes=whole.table.all_notes(), bank=content)
+
+
+def convert(source: Any, out: str | os.PathLike[str], **options: Any) -> Log:
+    """Reads a log as `read_log` does, writes it to the folder `out`, and returns it mapped from there."""
+    folder = expanded(out)
+    if isinstance(source, str | os.PathLike) and expanded(source).resolve() == folder.resolve():
+        raise InputError(f"--out {out} is also the input, and would be overwritten. Choose another name.")
+    check_destination(folder)
+    write_mapped(read_log(source, **options), folder)
+    return read_mapped(folder)
 
 
 def publication_of(source: Any) -> Published | None:
@@ -151,7 +166,7 @@ def fitting_columns(table: Table, given: Settings) -> dict[str, Any]:
     for option in remembered.keys() & {"before", "after"}:
         fitting[option] = [name for name in remembered[option] if table.has(name)]
         if absent := [name for name in remembered[option] if not table.has(name)]:
-            table.notes.append(f"The earlier log had the extras {listed(absent)}, and this one lacks them.")
+            table.notes.append(LACKS_EXTRAS.format(listed(absent)))
     return fitting
 
 
