@@ -12,19 +12,19 @@ import contextlib
 import ctypes
 import functools
 import threading
-import zlib
 from array import array
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, NamedTuple, TypeVar, cast
 
 import numba
 import torch
 from llvmlite import binding, ir
 from numba.core import types
+from numba.core.ccallback import CFunc
 from torch import Tensor, nn
 
+from knowtrace.kernels.cache import cached
 from knowtrace.kernels.simd import GRID, I64, INT, NOTHING, Builder, Function, Value, primitive
 
 # Multiply-adds, or the like, below which one more part costs more than it saves.
@@ -81,28 +81,26 @@ def _parameters(function: Function) -> list[Any]:
     return [_TYPES[kind] for name, kind in function.__annotations__.items() if name != "return"]
 
 
-@functools.cache
-def _load(function: Function) -> Any:
-    """Compiled code, which lives as long as this cache holds it."""
-    # Numba's cache watches a function's own file only, so the name stands for the files that all build on.
-    shared = [Path(__file__).with_name(f"{name}.py") for name in ("simd", "launch", "matmul")]
-    function.__qualname__ += (
-        f"_{zlib.crc32(b''.join(path.read_bytes() for path in shared if path.exists())):x}"
-    )
-    signature = NOTHING(*_parameters(function))
-    try:
-        return _numba.cfunc(signature, cache=True, error_model="numpy")(function)
-    except (RuntimeError, OSError):  # There is no folder that the cache can be written to.
-        return _numba.cfunc(signature, error_model="numpy")(function)
+class _Compiled:
+    """A C function, compiled or read from the cache when its address is first wanted."""
+
+    def __init__(self, function: Function) -> None:
+        compiler = CFunc(function, (tuple(_parameters(function)), NOTHING), {}, {"error_model": "numpy"})
+        self.compiler = cached(compiler, function)
+
+    @functools.cached_property
+    def address(self) -> int:
+        self.compiler.compile()
+        return int(self.compiler.address)
 
 
-_routines: dict[str, Function] = {}
+_routines: dict[str, _Compiled] = {}
 
 
 def routine(function: F) -> F:
     """A large function that kernels call: it is compiled once, and linked by name."""
     name = f"knowtrace_{function.__name__}"
-    _routines[name] = function
+    _routines[name] = _Compiled(function)
 
     @primitive(NOTHING, *_parameters(function))
     def call(builder: Builder, *arguments: Value) -> None:
@@ -131,6 +129,7 @@ def _run_part(builder: Builder, call: Value, part: Value, worker: Value) -> Valu
     return wanted
 
 
+@_Compiled
 def _work(call: int) -> None:
     """`call` is the address of: the next part, the next worker, the kernel, the parts, the arguments."""
     worker = _advance(call, 1)
@@ -141,8 +140,7 @@ def _work(call: int) -> None:
 @functools.cache
 def _team() -> Callable[[int, int, object], None]:
     """A function that runs a call on some threads, given the owners of the memory that the call uses."""
-    compiled = _load(_work)
-    work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(compiled.address)
+    work = ctypes.CFUNCTYPE(None, ctypes.c_int64)(_work.address)
     parallel = None
     with contextlib.suppress(OSError, AttributeError):
         parallel = ctypes.CDLL(torch._C.__file__).GOMP_parallel
@@ -153,7 +151,7 @@ def _team() -> Callable[[int, int, object], None]:
         if threads == 1:
             work(call)
         elif parallel is not None:
-            parallel(compiled.address, call, threads, 0)
+            parallel(_work.address, call, threads, 0)
         else:
             # Each task holds the owners, since Ctrl-C can end this wait while it still runs.
             list(pool.map(lambda _: work(call), [owners] * threads))
@@ -171,15 +169,15 @@ class Kernel:
     def __init__(self, function: Function) -> None:
         if 1 + sum({_JOB: 3, GRID: 2}.get(kind, 1) for kind in _parameters(function)) > _MOST_WORDS:
             raise TypeError(f"{function.__name__} has more parameters than a call can hold")
-        self.function = function
+        self.compiled = _Compiled(function)
 
     @functools.cached_property
     def code(self) -> int:
         with _compiling:
-            for name, function in _routines.items():
-                binding.add_symbol(name, _load(function).address)
+            for name, compiled in _routines.items():
+                binding.add_symbol(name, compiled.address)
             _team()
-            return int(_load(self.function).address)
+            return self.compiled.address
 
     def __call__(self, parts: int, *arguments: Tensor | int | None) -> None:
         words, alive = [0, 0, self.code, parts], []

@@ -6,13 +6,11 @@ from typing import Any, TypeVar, cast
 import numba
 from numpy.typing import NDArray
 
+from knowtrace.kernels.cache import cached
+
 Array = NDArray[Any]
 F = TypeVar("F", bound=Callable[..., Any])
 
 
 def loop(function: F) -> F:
-    options: dict[str, Any] = {"nogil": True, "error_model": "numpy"}
-    try:
-        return cast(F, numba.njit(function, cache=True, **options))
-    except RuntimeError:  # there is no folder that the cache can be written to
-        return cast(F, numba.njit(function, **options))
+    return cast(F, cached(numba.njit(function, nogil=True, error_model="numpy"), function))
