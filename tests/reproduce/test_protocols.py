@@ -9,7 +9,7 @@ from knowtrace.api.forecast import hidden_events
 from knowtrace.data.encoding import Examples
 from knowtrace.data.vocabulary import Vocabulary
 from knowtrace.evaluation.metrics import auc
-from knowtrace.layers.concept_output import SingleOutput
+from knowtrace.layers.outputs import SingleOutput
 from knowtrace.models.registry import all_models
 from knowtrace.models.running import logits
 from knowtrace.reproduce.all_in_one import ForecastTest, WindowTest, late_fusions

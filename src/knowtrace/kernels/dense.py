@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -51,6 +53,28 @@ def linear(x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     else:
         y = plain_linear(x, weight, bias)
     return y
+
+
+def bound_linear(weight: Tensor, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """`linear` without gradients, with the choice of kernel for one row [1, 1, inputs] made in advance."""
+    general, plain = (partial(function, weight=weight, bias=bias) for function in (linear, plain_linear))
+    weight = weight.detach()
+    blocks, inputs, outputs = _sizes(weight)
+    if inputs == outputs < LANES and LANES % inputs == blocks * inputs % LANES == 0:
+        weight = _merged(weight)
+        blocks, inputs, outputs = _sizes(weight)
+    if inputs % LANES or outputs % LANES or inputs * outputs > _MOST_WEIGHTS or not fusable(weight, bias):
+        return plain
+    one_row = torch.Size([1, 1, blocks * inputs])
+
+    def project(x: Tensor) -> Tensor:
+        if x.shape != one_row or x.dtype is not torch.float32:
+            return general(x)
+        y = x.new_empty((1, 1, blocks * outputs))
+        _forward(1, y, x, weight, bias, 1, blocks, inputs, outputs)
+        return y
+
+    return project
 
 
 def weight_gradient(x: Tensor, dy: Tensor, weight: Tensor) -> Tensor:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import torch
@@ -28,6 +30,23 @@ def norm(x: Tensor, gain: Tensor, groups: int, bias: Tensor | None = None) -> Te
     fits = x.shape[-1] % (groups * LANES) == 0 and fusable(x, gain, bias, shapes=(x.shape, row, row))
     y: Tensor = (_Norm.run if fits else plain_norm)(x, gain, groups, bias)
     return y
+
+
+def bound_norm(gain: Tensor, groups: int, bias: Tensor | None) -> Callable[[Tensor], Tensor]:
+    """`norm` without gradients, with the choice of kernel for one row [1, 1, width] made in advance."""
+    general, width = partial(norm, gain=gain, groups=groups, bias=bias), len(gain)
+    if width % (groups * LANES) or not fusable(gain, bias):
+        return general
+    one_row = torch.Size([1, 1, width])
+
+    def normalise(x: Tensor) -> Tensor:
+        if x.shape != one_row or x.dtype is not torch.float32:
+            return general(x)
+        y = x.new_empty(one_row)
+        _forward(1, y, x.new_empty(2 * groups), x, gain, bias, 1, groups, width // groups)
+        return y
+
+    return normalise
 
 
 @Kernel

@@ -10,24 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from knowtrace.kernels.attention import Rule
-from knowtrace.kernels.dense import linear
+from knowtrace.layers.basic import Projection
 from knowtrace.layers.windows import View
-
-
-class Projection(nn.Module):
-    """A linear map, [inputs, outputs], whose result for a row has the same bits in any batch.
-
-    That keeps sparse attention from picking other keys live than in a batch.
-    """
-
-    def __init__(self, inputs: int, outputs: int, xavier: bool = False) -> None:
-        super().__init__()
-        bound = math.sqrt(6 / (inputs + outputs)) if xavier else inputs**-0.5
-        self.weight = nn.Parameter(torch.empty(inputs, outputs).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.zeros(outputs))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
 
 
 @dataclass(frozen=True)
@@ -62,9 +46,9 @@ class Attention(nn.Module):
         d, heads = form.width, form.heads
         self.rule = Rule(heads, own, form.top, form.mass, form.boost)
         self.dropout, self.decay = form.dropout, form.decay
-        self.query = None if form.tied else Projection(d, d, xavier=True)
-        self.key, self.value = Projection(d, d, xavier=True), Projection(d, d, xavier=True)
-        self.out = Projection(d, d)
+        self.query = None if form.tied else Projection.uniform(d, d, xavier=True)
+        self.key, self.value = Projection.uniform(d, d, xavier=True), Projection.uniform(d, d, xavier=True)
+        self.out = Projection.uniform(d, d)
         if form.decay:
             self.gamma = nn.Parameter((2 * torch.rand(heads) - 1) * math.sqrt(6 / (heads + 1)))
         slopes = torch.tensor(slopes_for(heads)) if form.linear_bias else None

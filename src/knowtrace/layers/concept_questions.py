@@ -8,18 +8,12 @@ from dataclasses import replace
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import logsigmoid
 
 from knowtrace.data.encoding import Examples
 from knowtrace.data.tensors import Items
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.ease import memberships
-
-
-def logit_of_mean(logits: Tensor, weights: Tensor) -> Tensor:
-    """The logit of the weighted mean of probabilities over the last axis. It never saturates."""
-    shares = weights.log()
-    return (shares + logsigmoid(logits)).logsumexp(-1) - (shares + logsigmoid(-logits)).logsumexp(-1)
+from knowtrace.layers.outputs import logit_of_mean
 
 
 class ConceptQuestions(nn.Module):

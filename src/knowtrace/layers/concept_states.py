@@ -12,8 +12,7 @@ from knowtrace.errors import InputError
 from knowtrace.kernels.graph import graph_scan
 from knowtrace.kernels.retention import retention
 from knowtrace.layers.basic import Dropout, Linear, uniform
-from knowtrace.layers.memory import resumed
-from knowtrace.layers.state import State
+from knowtrace.layers.state import State, resumed
 
 MOST_NUMBERS = 2**15  # in one learner's state
 NARROWEST = 16  # narrower states save nothing, since the kernels do not take them
@@ -108,13 +107,6 @@ class GraphStates(nn.Module):
         )
         state.keep("concepts", last)
         return reads
-
-
-def delayed(state: State, name: str, x: Tensor) -> Tensor:
-    """x [rows, steps, ...] one event later, with zeros before a learner's first."""
-    joined = torch.cat([state.carried(name, *x.shape[2:], dtype=x.dtype)[:, None], x], 1)
-    state.keep(name, joined[:, -1])
-    return joined[:, :-1]
 
 
 def listed(items: Items) -> Tensor:

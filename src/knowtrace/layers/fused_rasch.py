@@ -10,12 +10,12 @@ from knowtrace.data.tensors import Items
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.basic import Dropout, Linear
 from knowtrace.layers.content import Fusion
-from knowtrace.layers.rasch import Form, Rasch
+from knowtrace.layers.rasch import Rasch, RaschForm
 from knowtrace.layers.windows import Body, View
 
 
 def rasch(
-    settings: ContentSettings, sizes: Sizes, width: int, form: Form = "dkt2", scale: float = 1.0
+    settings: ContentSettings, sizes: Sizes, width: int, form: RaschForm = "dkt2", scale: float = 1.0
 ) -> Rasch:
     if sizes.content is None:
         return Rasch(sizes, width, form, scale)
@@ -25,7 +25,9 @@ def rasch(
 class FusedRasch(Rasch):
     """In an attention model's late fusion, vectors are [..., sources * width], to be read by `passes`."""
 
-    def __init__(self, settings: ContentSettings, sizes: Sizes, width: int, form: Form, scale: float) -> None:
+    def __init__(
+        self, settings: ContentSettings, sizes: Sizes, width: int, form: RaschForm, scale: float
+    ) -> None:
         super().__init__(sizes, width, form, scale)
         self.content = Fusion(settings, sizes, width, ids=True)
         self.kind = settings.content_fusion

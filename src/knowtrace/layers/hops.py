@@ -10,8 +10,7 @@ from knowtrace.kernels.dense import linear
 from knowtrace.kernels.hops import hops
 from knowtrace.kernels.lstm import plain_lstm
 from knowtrace.layers.lstm import LSTM
-from knowtrace.layers.memory import resumed
-from knowtrace.layers.state import State
+from knowtrace.layers.state import State, resumed
 
 
 class HopLSTM(nn.Module):

@@ -15,7 +15,7 @@ from knowtrace.layers.ease import memberships
 PRIOR = 5.0  # answers' worth of pull: a question's towards its concepts, a concept's towards all answers
 
 
-class Tally(nn.Module):
+class AnswerCounts(nn.Module):
     """Wrong and right answers by id. A training learner reads them without their own fold's."""
 
     answers: Tensor  # [ids, 2]
@@ -41,7 +41,7 @@ class Levels(nn.Module):
     def __init__(self, sizes: Sizes, levels: int) -> None:
         super().__init__()
         self.levels = levels
-        self.questions, self.concepts = Tally(sizes.questions), Tally(sizes.concepts)
+        self.questions, self.concepts = AnswerCounts(sizes.questions), AnswerCounts(sizes.concepts)
 
     def fit(self, training: Examples) -> None:
         """Adds the answers to those of any earlier training."""

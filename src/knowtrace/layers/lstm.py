@@ -25,7 +25,7 @@ class LSTM(nn.Module):
 
     def forward(self, x: Tensor, state: State) -> Tensor:
         """x [B, T, input_size] to [B, T, width]."""
-        return self._recur(linear(x, self.weight, self.bias), state)
+        return self.recur(linear(x, self.weight, self.bias), state)
 
     def over_rows(self, table: Embedding, ids: Tensor, weights: Tensor, state: State) -> Tensor:
         """`self(table(ids, weights), state)` for ids [B, T, K] whose weights sum to 1.
@@ -35,13 +35,14 @@ class LSTM(nn.Module):
         events = ids.shape[0] * ids.shape[1]
         if len(table.weight) + ids.numel() * LOOK_UP_COST >= events:
             return self.forward(table(ids, weights), state)
-        return self._recur(embedding(linear(table.weight, self.weight, self.bias), ids, weights), state)
+        return self.recur(embedding(linear(table.weight, self.weight, self.bias), ids, weights), state)
 
     def over_one_hot(self, ids: Tensor, weights: Tensor, state: State) -> Tensor:
         """For an input that is `weights`, which sum to 1, at `ids` [B, T, K] and 0 elsewhere."""
-        return self._recur(embedding(self.weight, ids, weights) + self.bias, state)
+        return self.recur(embedding(self.weight, ids, weights) + self.bias, state)
 
-    def _recur(self, inputs: Tensor, state: State) -> Tensor:
+    def recur(self, inputs: Tensor, state: State) -> Tensor:
+        """For inputs [B, T, 4 * width] that have been projected already."""
         h, memory = lstm(inputs, self.recurrent, state.carried("memory", 2 * self.width))
         state.keep("memory", memory)
         return h

@@ -9,9 +9,8 @@ from torch import Tensor, nn
 
 from knowtrace.kernels.gating import gated
 from knowtrace.kernels.selective import selective
-from knowtrace.layers.basic import Linear
+from knowtrace.layers.basic import CausalConv, Linear
 from knowtrace.layers.state import State
-from knowtrace.layers.xlstm import CausalConv
 
 SHORTEST_STEP, LONGEST_STEP = 1e-3, 1e-1
 

@@ -8,23 +8,8 @@ from torch import Tensor, nn
 from knowtrace.data.tensors import Targets
 from knowtrace.kernels.dense import linear
 from knowtrace.kernels.memory import memory
-from knowtrace.layers.basic import Embedding, Linear
-from knowtrace.layers.state import State
-
-
-def resumed(state: State, name: str, initial: Tensor) -> Tensor:
-    """What the state holds under a name, or a learned `initial` in its first run."""
-    started = state.carried(f"{name}_started", *[1] * initial.dim())
-    state.keep(f"{name}_started", torch.ones_like(started))
-    return torch.where(started > 0, state.carried(name, *initial.shape), initial)
-
-
-def interaction_table(concepts: int, width: int) -> Embedding:
-    """Row 2c + r. Rows of one answer start alike, so that rare and unknown concepts learn from the rest."""
-    table = Embedding(2 * concepts, width)
-    with torch.no_grad():
-        table.weight.mul_(0.1).add_(torch.randn(2, width).repeat(concepts, 1))
-    return table
+from knowtrace.layers.basic import Linear
+from knowtrace.layers.state import State, resumed
 
 
 class Memory(nn.Module):

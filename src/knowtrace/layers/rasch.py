@@ -8,13 +8,13 @@ from knowtrace.data.tensors import Items
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.basic import Embedding
 
-Form = Literal["dkt2", "akt", "simplekt"]
+RaschForm = Literal["dkt2", "akt", "simplekt"]
 
 
 class Rasch(nn.Module):
     """The forms differ in the interaction, and in simpleKT's a difficulty is a vector."""
 
-    def __init__(self, sizes: Sizes, width: int, form: Form = "dkt2", scale: float = 1.0) -> None:
+    def __init__(self, sizes: Sizes, width: int, form: RaschForm = "dkt2", scale: float = 1.0) -> None:
         super().__init__()
         self.form = form
         self.concept = Embedding(sizes.concepts, width, scale)  # e_c

@@ -42,3 +42,17 @@ class State:
         """A copy that advances on its own."""
         copies = {name: value.clone() for name, value in self.tensors.items()}
         return State(self.rows, self.device, copies, self.prefix)
+
+
+def resumed(state: State, name: str, initial: Tensor) -> Tensor:
+    """What the state holds under a name, or a learned `initial` in its first run."""
+    started = state.carried(f"{name}_started", *[1] * initial.dim())
+    state.keep(f"{name}_started", torch.ones_like(started))
+    return torch.where(started > 0, state.carried(name, *initial.shape), initial)
+
+
+def delayed(state: State, name: str, x: Tensor) -> Tensor:
+    """x [rows, steps, ...] one event later, with zeros before a learner's first."""
+    joined = torch.cat([state.carried(name, *x.shape[2:], dtype=x.dtype)[:, None], x], 1)
+    state.keep(name, joined[:, -1])
+    return joined[:, :-1]

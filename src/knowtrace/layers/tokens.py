@@ -42,15 +42,12 @@ class Tokens:
     of_target: Tensor
 
     @classmethod
-    def of(cls, events: Events, targets: Targets | None) -> Tokens:
+    def of(cls, events: Events, targets: Targets) -> Tokens:
         device = events.correct.device
-        if targets is not None and not events.steps:
+        if not events.steps:
             place = torch.arange(len(targets.row), device=device)
             return cls(targets.items, Probes(targets.row, targets.seen), place)
         items = mapped(lambda field: field.flatten(0, 1), events.items)
-        if targets is None:
-            return cls(items, Probes.none(device), Probes.none(device).row)
-
         items, asked = mapped(_widened, items, targets.items), mapped(_widened, targets.items, items)
         place = targets.row * events.steps + targets.seen.clamp(max=events.steps - 1)
         apart = targets.seen == events.steps

@@ -9,20 +9,9 @@ from torch import Tensor, nn
 from torch.nn.functional import gelu
 
 from knowtrace.kernels.dropout import dropout
-from knowtrace.kernels.norm import norm
-from knowtrace.layers.attention import Attention, Form, Projection
+from knowtrace.layers.attention import Attention, Form
+from knowtrace.layers.basic import Norm, Projection
 from knowtrace.layers.windows import View
-
-
-class LayerNorm(nn.Module):
-    """`nn.LayerNorm`, whose weight is 1 + `gain`."""
-
-    def __init__(self, width: int) -> None:
-        super().__init__()
-        self.gain, self.bias = nn.Parameter(torch.zeros(width)), nn.Parameter(torch.zeros(width))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return norm(x, self.gain, 1, self.bias)
 
 
 class Residual(nn.Dropout):
@@ -49,12 +38,14 @@ def hidden_layers(*widths: int, dropout: float, smooth: bool = False) -> nn.Sequ
     """From the first width through each of the others, with an activation and dropout after each."""
     layers = nn.Sequential()
     for inputs, outputs in pairwise(widths):
-        layers.extend([Projection(inputs, outputs), Activation(dropout, smooth)])
+        layers.extend([Projection.uniform(inputs, outputs), Activation(dropout, smooth)])
     return layers
 
 
 def feed_forward(width: int, inner: int, dropout: float, smooth: bool = False) -> nn.Sequential:
-    return hidden_layers(width, inner, dropout=dropout, smooth=smooth).append(Projection(inner, width))
+    return hidden_layers(width, inner, dropout=dropout, smooth=smooth).append(
+        Projection.uniform(inner, width)
+    )
 
 
 class Layer(nn.Module):
@@ -62,10 +53,14 @@ class Layer(nn.Module):
 
     def __init__(self, form: Form, inner: int, dropout: float, own: bool, smooth: bool = False) -> None:
         super().__init__()
-        self.attention, self.add, self.norm = Attention(form, own), Residual(dropout), LayerNorm(form.width)
+        self.attention, self.add, self.norm = (
+            Attention(form, own),
+            Residual(dropout),
+            Norm(form.width, bias=True),
+        )
         self.feed = feed_forward(form.width, inner, dropout, smooth) if inner else None
         if inner:
-            self.feed_norm = LayerNorm(form.width)
+            self.feed_norm = Norm(form.width, bias=True)
 
     def attend(self, x: Tensor, keys: Tensor, values: Tensor, view: View) -> Tensor:
         update = self.attention(x, keys, values, view)

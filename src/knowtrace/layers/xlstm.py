@@ -13,55 +13,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from knowtrace.kernels.conv import conv_silu
-from knowtrace.kernels.dense import linear
 from knowtrace.kernels.gating import gated
 from knowtrace.kernels.mlstm import mlstm
-from knowtrace.kernels.norm import norm
 from knowtrace.kernels.slstm import NO_MASS, slstm
-from knowtrace.layers.basic import Dropout
+from knowtrace.layers.basic import CausalConv, Dropout, Norm, Projection
 from knowtrace.layers.state import State
-
-
-class Projection(nn.Module):
-    """A linear map of shape (in, out), or block-diagonal (blocks, in, out), with normal initial weights."""
-
-    def __init__(self, *shape: int, spread: float, bias: bool = True) -> None:
-        super().__init__()
-        self.weight = nn.Parameter(torch.randn(shape) * spread)
-        self.bias = nn.Parameter(torch.zeros(math.prod(shape) // shape[-2])) if bias else None
-
-    def forward(self, x: Tensor) -> Tensor:
-        return linear(x, self.weight, self.bias)
-
-
-class Norm(nn.Module):
-    """Layer norm without a bias, taken within each of some groups."""
-
-    def __init__(self, width: int, groups: int = 1) -> None:
-        super().__init__()
-        self.groups = groups
-        self.gain = nn.Parameter(torch.zeros(width))
-
-    def forward(self, x: Tensor) -> Tensor:
-        return norm(x, self.gain, self.groups)
-
-
-class CausalConv(nn.Module):
-    """A depthwise convolution over the last few steps, then SiLU."""
-
-    def __init__(self, width: int, kernel: int) -> None:
-        super().__init__()
-        bound = kernel**-0.5
-        self.weight = nn.Parameter(torch.empty(kernel, width).uniform_(-bound, bound))
-        self.bias = nn.Parameter(torch.empty(width).uniform_(-bound, bound))
-
-    def forward(self, x: Tensor, state: State) -> Tensor:
-        kernel, width = self.weight.shape
-        past = state.carried("past", kernel - 1, width)
-        recent = torch.cat([past, x.detach()[:, -kernel:]], 1)
-        state.keep("past", recent[:, recent.shape[1] - kernel + 1 :])
-        return conv_silu(x, self.weight, self.bias, past)
 
 
 class SLSTMBlock(nn.Module):
@@ -82,15 +38,15 @@ class SLSTMBlock(nn.Module):
         size = width // heads
         self.norm = Norm(width)
         self.conv = CausalConv(width, kernel)
-        self.input_forget = Projection(heads, size, 2 * size, spread=small)
-        self.value_output = Projection(heads, size, 2 * size, spread=small)
+        self.input_forget = Projection.normal(heads, size, 2 * size, spread=small)
+        self.value_output = Projection.normal(heads, size, 2 * size, spread=small)
         self.recurrent = nn.Parameter(torch.zeros(2, heads, size, 2 * size))
         self.dropout = Dropout(dropout)
         self.head_norm = Norm(width, heads)
         self.feed_norm = Norm(width)
-        self.up_gate = Projection(width, inner, spread=small, bias=False)
-        self.up = Projection(width, inner, spread=small, bias=False)
-        self.down = Projection(inner, width, spread=down, bias=False)
+        self.up_gate = Projection.normal(width, inner, spread=small, bias=False)
+        self.up = Projection.normal(width, inner, spread=small, bias=False)
+        self.down = Projection.normal(inner, width, spread=down, bias=False)
         forget = 5 - 12 * torch.linspace(0, 1, size) ** (0.3 + 1.3 * depth)
         self.input_forget.bias = nn.Parameter(F.pad(forget, (size, 0)).repeat(heads))
 
@@ -129,17 +85,17 @@ class MLSTMBlock(nn.Module):
         super().__init__()
         self.heads, self.size = heads, inner // heads
         self.norm = Norm(width)
-        self.up = Projection(width, inner, spread=small)
-        self.up_gate = Projection(width, inner, spread=small)
+        self.up = Projection.normal(width, inner, spread=small)
+        self.up_gate = Projection.normal(width, inner, spread=small)
         self.conv = CausalConv(inner, kernel)
         self.query, self.key, self.value = (
-            Projection(inner // qkv_block, qkv_block, qkv_block, spread=small) for _ in range(3)
+            Projection.normal(inner // qkv_block, qkv_block, qkv_block, spread=small) for _ in range(3)
         )
-        self.gates = Projection(3 * inner, 2 * heads, spread=0.0)
+        self.gates = Projection.normal(3 * inner, 2 * heads, spread=0.0)
         self.gates.bias = nn.Parameter(torch.cat([0.1 * torch.randn(heads), torch.linspace(3, 6, heads)]))
         self.head_norm = Norm(inner, heads)
         self.skip = nn.Parameter(torch.ones(inner))
-        self.down = Projection(inner, width, spread=down)
+        self.down = Projection.normal(inner, width, spread=down)
         self.dropout = Dropout(dropout)
 
     def forward(self, x: Tensor, state: State) -> Tensor:

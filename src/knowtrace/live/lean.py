@@ -14,12 +14,10 @@ from typing import Any, TypeVar
 import torch
 from torch import Tensor, nn
 
-from knowtrace.kernels import dense, norm
-from knowtrace.kernels.launch import fusable
-from knowtrace.kernels.simd import LANES
-from knowtrace.layers.basic import Dropout, Embedding, Linear
+from knowtrace.kernels.dense import bound_linear
+from knowtrace.kernels.norm import bound_norm
+from knowtrace.layers.basic import Dropout, Embedding, Linear, Norm, Projection
 from knowtrace.layers.lstm import LSTM
-from knowtrace.layers.xlstm import Norm, Projection
 
 M = TypeVar("M", bound=nn.Module)
 Call = Callable[..., Tensor]
@@ -75,59 +73,16 @@ def linear(layer: Linear) -> Call:
     return partial(nn.functional.linear, weight=layer.weight, bias=layer.bias)
 
 
-def projection(layer: Projection | LSTM) -> Call:
-    """`dense.linear` by the kernel that a batch takes: a recurrence would amplify other rounding."""
-    whole, bias = partial(dense.linear, weight=layer.weight, bias=layer.bias), layer.bias
-    weight: Tensor = layer.weight.detach()
-    blocks, inputs, outputs = dense._sizes(weight)
-    if inputs == outputs < LANES and LANES % inputs == blocks * inputs % LANES == 0:
-        weight = dense._merged(weight)
-        blocks, inputs, outputs = dense._sizes(weight)
-    if (
-        inputs % LANES
-        or outputs % LANES
-        or inputs * outputs > dense._MOST_WEIGHTS
-        or not fusable(weight, bias)
-    ):
-        return partial(dense.plain_linear, weight=layer.weight, bias=bias)
-    one_row = torch.Size([1, 1, blocks * inputs])
-
-    def project(x: Tensor) -> Tensor:
-        if x.shape != one_row or x.dtype is not torch.float32:
-            return whole(x)
-        y = x.new_empty((1, 1, blocks * outputs))
-        dense._forward(1, y, x, weight, bias, 1, blocks, inputs, outputs)
-        return y
-
-    return project
-
-
 def recurrence(layer: LSTM) -> Call:
-    project = projection(layer)
-    return lambda x, state: layer._recur(project(x), state)
+    project = bound_linear(layer.weight, layer.bias)
+    return lambda x, state: layer.recur(project(x), state)
 
 
-def normalisation(layer: Norm) -> Call | None:
-    gain, groups, width = layer.gain, layer.groups, len(layer.gain)
-    if width % (groups * LANES) or not fusable(gain):
-        return None
-    one_row = torch.Size([1, 1, width])
-
-    def normalise(x: Tensor) -> Tensor:
-        if x.shape != one_row or x.dtype is not torch.float32:
-            return layer.forward(x)
-        y = x.new_empty(one_row)
-        norm._forward(1, y, x.new_empty(2 * groups), x, gain, None, 1, groups, width // groups)
-        return y
-
-    return normalise
-
-
-SHORTCUTS: dict[type, Callable[[Any], Call | None]] = {
+SHORTCUTS: dict[type, Callable[[Any], Call]] = {
     Embedding: embedding,
     Linear: linear,
     Dropout: lambda _: lambda x: x,
-    Projection: projection,
+    Projection: lambda layer: bound_linear(layer.weight, layer.bias),
     LSTM: recurrence,
-    Norm: normalisation,
+    Norm: lambda layer: bound_norm(layer.gain, layer.groups, layer.bias),
 }

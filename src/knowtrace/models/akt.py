@@ -8,8 +8,8 @@ from knowtrace.data.content.settings import ContentSettings
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.attention import Form
-from knowtrace.layers.concept_output import SingleOutput
 from knowtrace.layers.fused_rasch import passes, rasch
+from knowtrace.layers.outputs import SingleOutput
 from knowtrace.layers.state import State
 from knowtrace.layers.transformer import Layer, Stack, hidden_layers
 from knowtrace.layers.windows import View

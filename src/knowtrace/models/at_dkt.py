@@ -11,12 +11,13 @@ from torch.utils.checkpoint import checkpoint
 
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
-from knowtrace.layers.attention import Form, Projection
-from knowtrace.layers.basic import Dropout, Embedding, Linear
-from knowtrace.layers.concept_output import ConceptOutput
+from knowtrace.layers.attention import Form
+from knowtrace.layers.basic import Dropout, Embedding, Linear, Norm, Projection
+from knowtrace.layers.interactions import interactions
 from knowtrace.layers.lstm import LSTM
+from knowtrace.layers.outputs import ConceptOutput
 from knowtrace.layers.state import State
-from knowtrace.layers.transformer import Layer, LayerNorm, Stack, hidden_layers
+from knowtrace.layers.transformer import Layer, Stack, hidden_layers
 from knowtrace.layers.windows import View
 from knowtrace.models.attentive import SEARCH_SPACE, AttentionConfig
 from knowtrace.models.config import NotNegative, Positive, Range, SearchSpace, Share, Width
@@ -59,12 +60,12 @@ class ATDKT(Recurrent[ATDKTConfig]):
         self.encoder = Stack(
             Layer(form, config.feed_forward, dropout, own=True) for _ in range(config.blocks)
         )
-        self.norm, self.lstm, self.dropout = LayerNorm(d), LSTM(d, d), Dropout(dropout)
+        self.norm, self.lstm, self.dropout = Norm(d, bias=True), LSTM(d, d), Dropout(dropout)
         self.head, self.output = hidden_layers(d, half, dropout=dropout), ConceptOutput(half, sizes.concepts)
         tags = Linear(half, sizes.concepts)
         nn.init.constant_(tags.bias, -math.log(sizes.concepts))  # about one concept in each event
         self.tagger = hidden_layers(d, half, dropout=dropout).append(tags)
-        self.rater = hidden_layers(d, half, dropout=dropout).append(Projection(half, 1))
+        self.rater = hidden_layers(d, half, dropout=dropout).append(Projection.uniform(half, 1))
 
     def streams(self, events: Events, state: State) -> tuple[Tensor, Tensor, Tensor]:
         """z, h, and the counts of events and of right answers so far, each [rows, steps, any]."""
@@ -72,7 +73,7 @@ class ATDKT(Recurrent[ATDKTConfig]):
         concept = self.concept(items.concepts, items.weights)
         z = self.norm(self.encoder((self.question(items.question) + concept).flatten(0, 1), view))
         z = z.view_as(concept)
-        answered = self.interaction(2 * items.concepts + events.correct[..., None], items.weights)
+        answered = self.interaction(*interactions(items, events.correct))
         counts = torch.stack([torch.ones_like(events.correct), events.correct], dim=-1).cumsum(1)
         counts += state.carried("counts", 2, dtype=torch.int64)[:, None]
         state.keep("counts", counts[:, -1])
@@ -95,10 +96,8 @@ class ATDKT(Recurrent[ATDKTConfig]):
 
     def tagging_losses(self, z: Tensor, items: Items) -> Tensor:
         """[rows, steps]. Where logits are too many, a few steps at a time, and again in the backward pass."""
-        inputs, steps = (
-            (z, items.concepts, items.weights),
-            max(MOST_TAGS // (len(z) * self.sizes.concepts), 1),
-        )
+        inputs = z, items.concepts, items.weights
+        steps = max(MOST_TAGS // (len(z) * self.sizes.concepts), 1)
         if steps >= z.shape[1]:
             return self.mistagging(*inputs)
         pieces = zip(*(torch.split(whole, steps, 1) for whole in inputs), strict=True)

@@ -14,8 +14,9 @@ from knowtrace.data.vocabulary import Sizes
 from knowtrace.kernels.embedding import embedding
 from knowtrace.kernels.running_mean import running_mean
 from knowtrace.layers.basic import Dropout, Embedding, Linear, uniform
-from knowtrace.layers.concept_output import ConceptOutput
+from knowtrace.layers.interactions import interactions
 from knowtrace.layers.lstm import LSTM
+from knowtrace.layers.outputs import ConceptOutput
 from knowtrace.layers.state import State
 from knowtrace.models.config import GradientConfig, NotNegative, Positive, Range, SearchSpace, Share, Width
 from knowtrace.models.contract import Recurrent, summary_trace
@@ -64,7 +65,7 @@ class ATKT(Recurrent[ATKTConfig]):
         """x: the concept and then the answer if that is right, else the other way round."""
         concept, response = self.concept.weight, self.response.weight.expand(self.sizes.concepts, -1, -1)
         table = torch.cat([response[:, 0], concept, concept, response[:, 1]], -1).view(2 * len(concept), -1)
-        return embedding(table, 2 * events.items.concepts + events.correct[..., None], events.items.weights)
+        return embedding(table, *interactions(events.items, events.correct))
 
     def encode(self, x: Tensor, state: State) -> Tensor:
         """[g; h]."""

@@ -24,7 +24,7 @@ from knowtrace.models.config import (
     Share,
     Width,
 )
-from knowtrace.models.contract import Model, Trace
+from knowtrace.models.scanning import Scanning
 
 Depth = Annotated[int, Field(ge=1, le=64)]
 
@@ -68,7 +68,7 @@ class HeadedConfig(AttentionConfig):
 ConfigT = TypeVar("ConfigT", bound=AttentionConfig)
 
 
-class Attentive(Model[ConfigT, Tensor]):
+class Attentive(Scanning[ConfigT, Tensor]):
     """A model whose body sees the target. Its `View` shows each token only what that token may see."""
 
     family = "attention"
@@ -96,23 +96,10 @@ class Attentive(Model[ConfigT, Tensor]):
         logit: Tensor = self.output(self.head(known), items)
         return logit
 
-    def encode(self, events: Events, targets: Targets | None, state: State) -> Tensor:
-        """Advances the state. Gives what each target knows, or without targets each event, row by row."""
+    def scan(self, events: Events, targets: Targets, state: State) -> Tensor:
         tokens = Tokens.of(events, targets)
         x = self.question(tokens.items)
         y = self.interaction(events.items, events.correct).flatten(0, 1) if events.steps else x[:0]
         windows = overlapping if self.has_positions else sliding
         known = windows(self.body, x, y, tokens.probes, state, self.config.window)
-        return known if targets is None or not events.steps else embedding(known, tokens.of_target, None)
-
-    def advance(self, events: Events, state: State) -> Trace[Tensor]:
-        """Its trace passes over the run again. `forward` does both in one pass."""
-        before = dict(state.tensors)
-        if events.steps:
-            self.encode(events, None, state)
-        rows, device, prefix = state.rows, state.device, state.prefix
-        return lambda targets: self.encode(events, targets, State(rows, device, dict(before), prefix))
-
-    def forward(self, events: Events, targets: Targets, state: State, mastery: bool = False) -> Tensor:
-        known = self.encode(events, targets, state)
-        return (self.read_mastery if mastery else self.read)(known, targets.items)
+        return embedding(known, tokens.of_target, None) if events.steps else known

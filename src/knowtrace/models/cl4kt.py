@@ -14,9 +14,10 @@ from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.attention import Form
 from knowtrace.layers.basic import Embedding
-from knowtrace.layers.concept_output import SingleOutput
 from knowtrace.layers.contrast import contrast, rearranged, shuffled_and_cropped
 from knowtrace.layers.ease import memberships
+from knowtrace.layers.interactions import interactions
+from knowtrace.layers.outputs import SingleOutput
 from knowtrace.layers.state import State
 from knowtrace.layers.transformer import Layer, Stack, hidden_layers
 from knowtrace.layers.windows import View
@@ -70,7 +71,7 @@ class CL4KT(Attentive[CL4KTConfig]):
         return x
 
     def interaction(self, items: Items, correct: Tensor) -> Tensor:
-        y: Tensor = self.answered(2 * items.concepts + correct[..., None], items.weights)
+        y: Tensor = self.answered(*interactions(items, correct))
         return y
 
     def body(self, x: Tensor, y: Tensor, view: View) -> Tensor:
@@ -89,10 +90,10 @@ class CL4KT(Attentive[CL4KTConfig]):
         rows = len(lengths)
         x, y, kept = self.two_views(events, lengths)
         concepts = summary(self.question_encoder, x, kept).chunk(2)
-        interactions = summary(self.knowledge_encoder, y, kept).chunk(2)
+        answered = summary(self.knowledge_encoder, y, kept).chunk(2)
         inverted = self.interaction(events.items, 1 - events.correct)[:rows]
         hard = summary(self.knowledge_encoder, inverted, lengths)
-        both = contrast(concepts[0], concepts[1]) + contrast(interactions[0], interactions[1], hard, bonus=1)
+        both = contrast(concepts[0], concepts[1]) + contrast(answered[0], answered[1], hard, bonus=1)
         return loss + self.config.contrast * both
 
     def two_views(self, events: Events, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:

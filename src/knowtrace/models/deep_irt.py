@@ -7,7 +7,7 @@ from torch import Tensor
 
 from knowtrace.data.tensors import Items
 from knowtrace.data.vocabulary import Sizes
-from knowtrace.layers.concept_output import SingleOutput
+from knowtrace.layers.outputs import SingleOutput
 from knowtrace.models.dkvmn import DKVMN, DKVMNConfig
 from knowtrace.models.registry import register
 

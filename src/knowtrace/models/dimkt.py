@@ -16,7 +16,7 @@ from knowtrace.kernels.embedding import embedding
 from knowtrace.layers.basic import Dropout, Embedding, Linear
 from knowtrace.layers.concept_questions import ConceptQuestions
 from knowtrace.layers.levels import Levels
-from knowtrace.layers.state import State
+from knowtrace.layers.state import State, resumed
 from knowtrace.models.config import GradientConfig, NotNegative, Positive, Range, SearchSpace, Share, Width
 from knowtrace.models.contract import Recurrent
 from knowtrace.models.registry import register
@@ -83,10 +83,9 @@ class DIMKT(Recurrent[DIMKTConfig]):
             torch.cat([self.felt.weight, self.retention_from_state.weight]).T,
             self.gain_from_felt.weight.T,
             self.dropout(torch.ones_like(x)) if self.training else None,
-            torch.where(state.carried("begun", 1) > 0, state.carried("h", self.summary_width), self.start),
+            resumed(state, "h", self.start[0]),
         )
         state.keep("h", states[:, -1])
-        state.keep("begun", torch.ones_like(states[:, -1, :1]))
         return states - self.start
 
     def read(self, known: Tensor, items: Items) -> Tensor:

@@ -7,8 +7,9 @@ from torch import Tensor
 from knowtrace.data.tensors import Events, Items
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.basic import Dropout, Embedding
-from knowtrace.layers.concept_output import ConceptOutput
+from knowtrace.layers.interactions import interactions
 from knowtrace.layers.lstm import LSTM
+from knowtrace.layers.outputs import ConceptOutput
 from knowtrace.layers.state import State
 from knowtrace.models.config import Config, GradientConfig, Range, SearchSpace, Share, Width
 from knowtrace.models.contract import Recurrent
@@ -40,9 +41,8 @@ class DKT(Recurrent[DKTConfig]):
         self.output = ConceptOutput(config.width, sizes.concepts)
 
     def summarise(self, events: Events, state: State) -> Tensor:
-        items = events.items
-        interactions = 2 * items.concepts + events.correct[..., None]
-        return self.lstm.over_rows(self.interaction, interactions, items.weights, state.scope("lstm"))
+        rows, weights = interactions(events.items, events.correct)
+        return self.lstm.over_rows(self.interaction, rows, weights, state.scope("lstm"))
 
     def read(self, known: Tensor, items: Items) -> Tensor:
         logit: Tensor = self.output(self.dropout(known), items)

@@ -11,8 +11,8 @@ from knowtrace.data.content.settings import ContentSettings
 from knowtrace.data.tensors import Events, Items
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.basic import Dropout, Linear
-from knowtrace.layers.concept_output import ConceptOutput
 from knowtrace.layers.fused_rasch import rasch
+from knowtrace.layers.outputs import ConceptOutput
 from knowtrace.layers.state import State
 from knowtrace.layers.xlstm import XLSTM
 from knowtrace.models.config import (

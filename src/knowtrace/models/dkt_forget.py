@@ -12,11 +12,12 @@ from knowtrace.data.vocabulary import Sizes
 from knowtrace.kernels.loops import Array
 from knowtrace.kernels.recency import COUNT, FIELDS, LAST_TIME, meet, plain_meet
 from knowtrace.layers.basic import Dropout, Embedding, Linear
-from knowtrace.layers.concept_output import ConceptOutput
 from knowtrace.layers.gaps import GAP_BUCKETS, gap_bucket, log_bucket, time_beforehand
+from knowtrace.layers.interactions import interactions
 from knowtrace.layers.ledger import Ledger
 from knowtrace.layers.lending import PER_CONCEPT, Lending, Loan
 from knowtrace.layers.lstm import LSTM
+from knowtrace.layers.outputs import ConceptOutput
 from knowtrace.layers.state import State
 from knowtrace.models.config import NotNegative, Positive, SearchSpace, Share
 from knowtrace.models.contract import Model, Trace, summary_trace
@@ -92,7 +93,7 @@ class DKTForget(Model[DKTForgetConfig, Known]):
         before, records = meetings(events, state.scope("met"))
 
         def summarise(events: Events, state: State) -> Tensor:
-            x = self.interaction(2 * items.concepts + events.correct[..., None], items.weights)
+            x = self.interaction(*interactions(items, events.correct))
             f = features(before, items, exact=True)  # known in full once the answer is
             h: Tensor = self.lstm(self.integrated(x, f), state.scope("lstm"))
             return h

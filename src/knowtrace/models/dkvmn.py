@@ -7,8 +7,9 @@ from torch import Tensor, nn
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.basic import Dropout, Embedding
-from knowtrace.layers.concept_output import SingleOutput
-from knowtrace.layers.memory import Memory, interaction_table
+from knowtrace.layers.interactions import interaction_table, interactions
+from knowtrace.layers.memory import Memory
+from knowtrace.layers.outputs import SingleOutput
 from knowtrace.layers.state import State
 from knowtrace.models.config import GradientConfig, NotNegative, Positive, Range, SearchSpace, Share, Width
 from knowtrace.models.registry import register
@@ -49,8 +50,7 @@ class DKVMN(Scanning[DKVMNConfig, Tensor]):
         return key
 
     def value(self, events: Events) -> Tensor:
-        items = events.items
-        value: Tensor = self.interaction(2 * items.concepts + events.correct[..., None], items.weights)
+        value: Tensor = self.interaction(*interactions(events.items, events.correct))
         return value
 
     def scan(self, events: Events, targets: Targets, state: State) -> Tensor:

@@ -2,7 +2,7 @@
 Diagnostic Transformer", WWW 2023."""
 
 from dataclasses import replace
-from typing import Annotated, ClassVar
+from typing import Annotated, ClassVar, cast
 
 import torch
 from pydantic import Field
@@ -12,8 +12,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.attention import Form
-from knowtrace.layers.concept_output import SingleOutput
 from knowtrace.layers.contrast import contrast, drawn, exchanged, rearranged
+from knowtrace.layers.outputs import SingleOutput
 from knowtrace.layers.rasch import Rasch
 from knowtrace.layers.state import State
 from knowtrace.layers.transformer import Layer, hidden_layers
@@ -81,7 +81,7 @@ class DTransformer(Model[DTransformerConfig, Tensor]):
     def trace(self, z: Tensor, events: Events, state: State) -> Trace[Tensor]:
         # Before any event there is nothing to attend to, and only the output's bias is added.
         if not state.carried("summary", 0).numel():
-            start = self.diagnosis.norm(self.knowledge + self.diagnosis.attention.out.bias)
+            start = self.diagnosis.norm(self.knowledge + cast(Tensor, self.diagnosis.attention.out.bias))
             state = state if events.steps else state.fork()
             state.keep("summary", start.flatten().expand(state.rows, -1))
         return summary_trace(lambda *_: z, self.knowledge.numel(), events, state)

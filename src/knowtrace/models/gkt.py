@@ -11,7 +11,7 @@ from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.basic import Dropout, Embedding, uniform
 from knowtrace.layers.concept_states import GraphStates, check_state_size, transitions
-from knowtrace.layers.memory import interaction_table
+from knowtrace.layers.interactions import interaction_table, interactions
 from knowtrace.layers.state import State
 from knowtrace.models.config import (
     Count,
@@ -72,8 +72,7 @@ class GKT(Scanning[GKTConfig, Tensor]):
             graph.copy_(torch.where(counted.any(1, keepdim=True), counted, graph))
 
     def scan(self, events: Events, targets: Targets, state: State) -> Tensor:
-        items = events.items
-        answered = self.interaction(2 * items.concepts + events.correct[..., None], items.weights)
+        answered = self.interaction(*interactions(events.items, events.correct))
         h: Tensor = self.states(
             self.concept.weight, self.interaction.weight, answered, events, targets, state
         )

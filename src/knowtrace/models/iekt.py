@@ -17,7 +17,8 @@ from knowtrace.kernels.embedding import embedding
 from knowtrace.kernels.gru import gru
 from knowtrace.kernels.lstm import previous
 from knowtrace.layers.basic import Dropout, Embedding, uniform
-from knowtrace.layers.concept_questions import ConceptQuestions, logit_of_mean
+from knowtrace.layers.concept_questions import ConceptQuestions
+from knowtrace.layers.outputs import logit_of_mean
 from knowtrace.layers.state import State
 from knowtrace.models.config import GradientConfig, NotNegative, Positive, Range, SearchSpace, Share
 from knowtrace.models.contract import Recurrent, summary_trace

@@ -9,6 +9,7 @@ from knowtrace.data.tensors import Events, Items
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.kernels.embedding import embedding
 from knowtrace.layers.basic import Dropout, Embedding, Linear
+from knowtrace.layers.interactions import interactions
 from knowtrace.layers.lstm import LSTM
 from knowtrace.layers.state import State
 from knowtrace.models.config import GradientConfig, Positive, Range, SearchSpace, Share, Width
@@ -42,8 +43,7 @@ class KQN(Recurrent[KQNConfig]):
         self.skill_encoder = nn.Sequential(nn.ReLU(), Linear(d, d), nn.ReLU())
 
     def summarise(self, events: Events, state: State) -> Tensor:
-        interactions = 2 * events.items.concepts + events.correct[..., None]
-        return self.lstm.over_one_hot(interactions, events.items.weights, state.scope("lstm"))
+        return self.lstm.over_one_hot(*interactions(events.items, events.correct), state.scope("lstm"))
 
     def encoded(self, skills: Tensor) -> Tensor:
         """s: non-negative unit vectors."""

@@ -9,10 +9,10 @@ from torch import Tensor, nn
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.basic import Linear, small_embedding
-from knowtrace.layers.concept_questions import logit_of_mean
-from knowtrace.layers.concept_states import RetainedStates, check_state_size, delayed
+from knowtrace.layers.concept_states import RetainedStates, check_state_size
 from knowtrace.layers.gaps import GAP_BUCKETS, gap_bucket
-from knowtrace.layers.state import State
+from knowtrace.layers.outputs import logit_of_mean
+from knowtrace.layers.state import State, delayed
 from knowtrace.models.config import (
     Count,
     GradientConfig,

@@ -8,12 +8,11 @@ from torch import Tensor, nn
 
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
-from knowtrace.layers.basic import Dropout, Linear
-from knowtrace.layers.concept_output import ConceptOutput
+from knowtrace.layers.basic import Dropout, Linear, Norm
 from knowtrace.layers.mamba import Mamba
+from knowtrace.layers.outputs import ConceptOutput
 from knowtrace.layers.rasch import Rasch
 from knowtrace.layers.state import State
-from knowtrace.layers.xlstm import Norm
 from knowtrace.models.config import (
     Count,
     GradientConfig,

@@ -16,7 +16,7 @@ from knowtrace.layers.basic import Dropout, Embedding, Linear
 from knowtrace.layers.concept_questions import ConceptQuestions
 from knowtrace.layers.content import Fusion
 from knowtrace.layers.lstm import LSTM
-from knowtrace.layers.question_output import QuestionOutput
+from knowtrace.layers.outputs import QuestionOutput
 from knowtrace.layers.state import State
 from knowtrace.layers.subwords import subword_vectors
 from knowtrace.models.config import (
@@ -78,9 +78,8 @@ class QDKT(Recurrent[QDKTConfig]):
         self.concept_questions.fit(training)
         items = training.histories.items
         sets = np.sort(np.pad(items.sets, ((1, 0), (0, 0))))  # the empty set comes first, and is group 0
-        self.group.numpy()[items.question] = np.unique(sets, axis=0, return_inverse=True)[1][1:][
-            items.concept_set
-        ]
+        group_of_set = np.unique(sets, axis=0, return_inverse=True)[1][1:]
+        self.group.numpy()[items.question] = group_of_set[items.concept_set]
         self.group[0] = 0
         self.training_answers = len(training.answers)
         table = self.interaction.weight.detach()
@@ -117,9 +116,8 @@ class QDKT(Recurrent[QDKTConfig]):
         """
         y, sizes = self.output.of_all(h).sigmoid(), torch.bincount(self.group)
         means = y.new_zeros(len(sizes), len(h)).index_add(0, self.group, y) / sizes.clamp(min=1)[:, None]
-        distances = (
-            y - means.detach().index_select(0, self.group)
-        ).square()  # least at the mean: no gradient
+        # The sum is least at the means, so they need no gradient.
+        distances = (y - means.detach().index_select(0, self.group)).square()
         return (distances.mean(1) * (self.group > 0)).sum()
 
     def loss(self, events: Events, targets: Targets, state: State, answers: Tensor) -> Tensor:

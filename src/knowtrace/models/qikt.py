@@ -10,10 +10,8 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.basic import Dropout, Embedding, Linear
-from knowtrace.layers.concept_output import ConceptOutput
-from knowtrace.layers.concept_questions import logit_of_mean
 from knowtrace.layers.lstm import LSTM
-from knowtrace.layers.question_output import QuestionOutput
+from knowtrace.layers.outputs import ConceptOutput, QuestionOutput, logit_of_mean
 from knowtrace.layers.state import State
 from knowtrace.models.config import (
     Count,

@@ -6,9 +6,9 @@ from torch import Tensor, nn
 from knowtrace.data.tensors import Items
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.attention import Attention, Form
-from knowtrace.layers.basic import Dropout, Embedding
-from knowtrace.layers.concept_output import SingleOutput
-from knowtrace.layers.transformer import LayerNorm, Residual, feed_forward
+from knowtrace.layers.basic import Dropout, Embedding, Norm
+from knowtrace.layers.outputs import SingleOutput
+from knowtrace.layers.transformer import Residual, feed_forward
 from knowtrace.layers.windows import View
 from knowtrace.models.attentive import AttentionConfig, Attentive
 from knowtrace.models.registry import register
@@ -22,10 +22,10 @@ class Block(nn.Module):
     def __init__(self, config: AttentionConfig, decodes: bool) -> None:
         super().__init__()
         d, form = config.width, Form(config.width, config.heads, config.dropout)
-        self.norm, self.attention = LayerNorm(d), Attention(form, own=True)
+        self.norm, self.attention = Norm(d, bias=True), Attention(form, own=True)
         if decodes:
-            self.cross_norm, self.cross = LayerNorm(d), Attention(form, own=True)
-        self.feed_norm, self.feed = LayerNorm(d), feed_forward(d, d, config.dropout)
+            self.cross_norm, self.cross = Norm(d, bias=True), Attention(form, own=True)
+        self.feed_norm, self.feed = Norm(d, bias=True), feed_forward(d, d, config.dropout)
         self.add = Residual(config.dropout)
 
     def forward(self, x: Tensor, view: View, encoded: Tensor | None = None) -> Tensor:

@@ -6,7 +6,8 @@ from knowtrace.data.tensors import Items
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.attention import Form
 from knowtrace.layers.basic import Dropout, Embedding
-from knowtrace.layers.concept_output import SingleOutput
+from knowtrace.layers.interactions import interactions
+from knowtrace.layers.outputs import SingleOutput
 from knowtrace.layers.transformer import Layer
 from knowtrace.layers.windows import View
 from knowtrace.models.attentive import AttentionConfig, Attentive
@@ -35,7 +36,7 @@ class SAKT(Attentive[AttentionConfig]):
         return x
 
     def interaction(self, items: Items, correct: Tensor) -> Tensor:
-        y: Tensor = self.answered(2 * items.concepts + correct[..., None], items.weights)
+        y: Tensor = self.answered(*interactions(items, correct))
         return y
 
     def body(self, x: Tensor, y: Tensor, view: View) -> Tensor:

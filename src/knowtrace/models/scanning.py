@@ -1,19 +1,20 @@
-"""The base of models whose state is too large to keep for every step of a run."""
+"""The base of models that need the targets at hand: their state is large, or their body sees the target."""
 
 from __future__ import annotations
 
 from abc import abstractmethod
-from dataclasses import fields, replace
+from dataclasses import replace
 
 from torch import Tensor
 
-from knowtrace.data.tensors import Events, Items, Targets
+from knowtrace.data.tensors import Events, Targets
 from knowtrace.layers.state import State
+from knowtrace.layers.tokens import mapped
 from knowtrace.models.contract import ConfigT, Known, Model, Trace
 
 
 def no_targets(events: Events) -> Targets:
-    items = Items(*(getattr(events.items, part.name).flatten(0, 1)[:0] for part in fields(Items)))
+    items = mapped(lambda field: field.flatten(0, 1)[:0], events.items)
     return Targets(items, items.question, items.question)
 
 

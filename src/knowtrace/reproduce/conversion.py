@@ -13,7 +13,7 @@ from torch import Tensor
 
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
-from knowtrace.layers.concept_output import ConceptOutput, SingleOutput
+from knowtrace.layers.outputs import ConceptOutput, SingleOutput
 from knowtrace.layers.state import State
 from knowtrace.layers.tokens import mapped
 from knowtrace.models.contract import Model, Trace
