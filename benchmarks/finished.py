@@ -14,7 +14,7 @@ from peers import peers_python, result_of
 from public_logs import WITH_FOLDS, arguments, measured, print_header, print_row, read
 
 import knowtrace as kt
-from knowtrace.api.fitting import validation_learners
+from knowtrace.api.recipe import validation_learners
 
 TITLE = "assist2017, last 100"
 TIMES_SOONER = 15

@@ -13,11 +13,12 @@ from pykt_pairs import pairs
 from throughput_workload import LEARNERS, STEPS, answers, report
 
 from knowtrace.data.batches import Batcher
-from knowtrace.data.encoding import Examples
+from knowtrace.data.encoding import Examples, dealt_folds
 from knowtrace.data.reading import read_log
 from knowtrace.data.vocabulary import Vocabulary
 from knowtrace.models.registry import AnyModel, model_type
-from knowtrace.training.loop import Trainer, interleaved
+from knowtrace.training.loop import interleaved
+from knowtrace.training.trainer import Trainer
 
 
 @cache
@@ -27,7 +28,7 @@ def prepared(name: str) -> tuple[AnyModel, Examples]:
     columns = {"learner": learner, "question": question, "concepts": concept, "correct": correct}
     log = read_log(pl.DataFrame(columns | {"time": 1_700_000_000 + seconds}))
     vocabulary = Vocabulary.fit(log)
-    examples = Examples.of(log, vocabulary, log.answered, fold_seed=0)
+    examples = Examples.of(log, vocabulary, log.answered, dealt_folds(log.learner_names, 0))
     kind = model_type(name)
     model = kind(kind.config_type.parse(pairs()[name].settings if name in pairs() else {}), vocabulary.sizes)
     model.prepare(examples)

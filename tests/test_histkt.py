@@ -8,8 +8,8 @@ import polars as pl
 import pytest
 
 import knowtrace as kt
-from knowtrace.api.fitting import validation_learners
-from knowtrace.data.encoding import Examples
+from knowtrace.api.recipe import validation_learners
+from knowtrace.data.encoding import Examples, dealt_folds
 from knowtrace.data.vocabulary import Vocabulary
 from knowtrace.kernels.tally import FEATURES
 from knowtrace.layers.history import History
@@ -29,7 +29,10 @@ def tracer(simulation):
 
 def features(log, run_length=128, with_tables=False):
     vocabulary = Vocabulary.fit(log)
-    examples, history = Examples.of(log, vocabulary, log.answered, fold_seed=0), History(vocabulary.sizes)
+    examples, history = (
+        Examples.of(log, vocabulary, log.answered, dealt_folds(log.learner_names, 0)),
+        History(vocabulary.sizes),
+    )
     if with_tables:
         fit_difficulties(history, examples, np.zeros(len(log), int), np.zeros(len(log)))
     return pl.DataFrame(

@@ -13,7 +13,7 @@ from torch.nn.functional import binary_cross_entropy, one_hot
 
 import knowtrace as kt
 from knowtrace.data.batches import Batcher
-from knowtrace.data.encoding import Examples, encode
+from knowtrace.data.encoding import Examples, dealt_folds, encode
 from knowtrace.data.vocabulary import Vocabulary
 from knowtrace.errors import InputError
 from knowtrace.layers.concept_questions import ConceptQuestions
@@ -328,7 +328,7 @@ def test_dimkt_follows_its_gates():
 
 def test_dimkt_levels_leave_out_a_training_learners_own_answers():
     case, log = Case("dimkt", levels=20), log_of(HISTORIES)
-    training = Examples.of(log, case.vocabulary, log.answered, fold_seed=0)
+    training = Examples.of(log, case.vocabulary, log.answered, dealt_folds(log.learner_names, 0))
     levels = type(case.model.levels)(case.vocabulary.sizes, 20)
     levels.fit(training)
     questions, concepts = levels(training.queries.items.take(np.arange(len(HISTORIES[0]))))

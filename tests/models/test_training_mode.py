@@ -8,7 +8,7 @@ import torch
 
 import knowtrace as kt
 from knowtrace.data.batches import Batcher
-from knowtrace.data.encoding import Examples
+from knowtrace.data.encoding import Examples, dealt_folds
 from knowtrace.data.vocabulary import Vocabulary
 from knowtrace.layers.state import State
 from knowtrace.models.config import GradientConfig
@@ -23,7 +23,7 @@ def prepared(name):
     torch.manual_seed(0)
     log, kind = kt.simulate(learners=6, events=12, questions=10, concepts=3).log, model_type(name)
     vocabulary = Vocabulary.fit(log)
-    examples = Examples.of(log, vocabulary, log.answered, fold_seed=0)
+    examples = Examples.of(log, vocabulary, log.answered, dealt_folds(log.learner_names, 0))
     model = kind(kind.config_type(), vocabulary.sizes)
     model.prepare(examples)
     for weight in model.parameters():

@@ -25,10 +25,10 @@ def digest(*values: Any) -> str:
     return total.hexdigest()
 
 
-def pieces(value: Any) -> Iterator[bytes]:
+def pieces(value: Any) -> Iterator[bytes | memoryview]:
     if isinstance(value, np.ndarray):
         yield f"{value.dtype}{value.shape}".encode()
-        yield value.tobytes()
+        yield np.ascontiguousarray(value).ravel().view(np.uint8).data
     elif isinstance(value, pl.Series):
         yield str(value.dtype).encode()
         yield value.to_frame("value").write_ndjson().encode()

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 import numpy as np
+import polars as pl
 import torch
 
 from knowtrace.data.extras import code_extras
-from knowtrace.data.log import Floats, Ints, Log, Mask, offsets_of
+from knowtrace.data.log import Floats, Ints, Log, Mask, offsets_of, shuffled_ranks
 from knowtrace.data.tensors import FOLDS, Items
 from knowtrace.data.vocabulary import COLD_KEY, Vocabulary, widened
 
@@ -121,15 +122,13 @@ class Examples:
     earlier: Ints  # how many answers came before each query, those of its own bundle included
 
     @classmethod
-    def of(cls, log: Log, vocabulary: Vocabulary, wanted: Mask, fold_seed: int | None = None) -> Examples:
-        """`wanted` marks the answered events to ask about. With a seed, learners are dealt into folds."""
-        folds = None if fold_seed is None else (1 + log.shuffled_ranks(fold_seed) % FOLDS).astype(np.int8)
+    def of(cls, log: Log, vocabulary: Vocabulary, wanted: Mask, folds: Ints | None = None) -> Examples:
+        """`wanted` marks the answered events to ask about. Training learners come with `dealt_folds`."""
         histories, queries = encode(log, vocabulary, folds)
         first = log.first_tries()
         shows_mastery = first | vocabulary.questions_are_concepts
-        return cls(histories, queries, log.correct, first, shows_mastery, log.history_lengths()).select(
-            wanted
-        )
+        every = cls(histories, queries, np.array(log.correct), first, shows_mastery, log.history_lengths())
+        return every if wanted.all() else every.select(wanted)
 
     def select(self, index: Ints | Mask) -> Examples:
         parts = self.answers[index], self.first_try[index], self.shows_mastery[index], self.earlier[index]
@@ -143,6 +142,10 @@ class Examples:
         tries = among[self.shows_mastery[among]]
         probes, source = replace(self.queries, seen=self.earlier).select(tries).by_concept()
         return probes, tries[source]
+
+
+def dealt_folds(learner_names: pl.Series, seed: int) -> Ints:
+    return (1 + shuffled_ranks(learner_names, seed) % FOLDS).astype(np.int8)
 
 
 def encode(log: Log, vocabulary: Vocabulary, folds: Ints | None = None) -> tuple[Histories, Queries]:

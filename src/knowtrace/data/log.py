@@ -31,9 +31,15 @@ def spans(starts: Ints, lengths: Ints) -> Ints:
     return np.asarray(np.repeat(shift, lengths) + np.arange(lengths.sum()))
 
 
-def offsets_of(lengths: Ints) -> Ints:
+def offsets_of(lengths: Ints | Mask) -> Ints:
     """Where each of several joined runs starts, and where the last one ends."""
     return np.concatenate([[0], np.cumsum(lengths)])
+
+
+def shuffled_ranks(names: pl.Series, seed: int) -> Ints:
+    """Each name's place in a seeded shuffle, which the order of the file's rows does not affect."""
+    by_name: Ints = names.rank("ordinal").to_numpy() - 1
+    return np.random.default_rng(seed).permutation(len(names))[by_name]
 
 
 def part_bounds(lengths: Ints) -> list[tuple[int, int]]:
@@ -91,11 +97,19 @@ class Log:
 
     @property
     def has_questions(self) -> bool:
-        return bool((self.question != NONE).any())
+        return any((part.question != NONE).any() for part in self.parts())
 
     @property
     def has_concepts(self) -> bool:
-        return bool((self.concept_sets[:, 0] != NONE)[self.concept_set].any())
+        return any((self.concept_sets[:, 0] != NONE)[part.concept_set].any() for part in self.parts())
+
+    def count(self, marked: Mask) -> Ints:
+        """How many of each learner's events are marked."""
+        counts = np.zeros(self.learner_count, np.int64)
+        for first, last in part_bounds(self.lengths):
+            offsets = self.offsets[first : last + 1]
+            counts[first:last] = np.diff(offsets_of(marked[offsets[0] : offsets[-1]])[offsets - offsets[0]])
+        return counts
 
     def learner_of_event(self) -> Ints:
         return np.repeat(np.arange(self.learner_count), self.lengths)
@@ -131,12 +145,12 @@ class Log:
 
     def keep_events(self, keep: Mask) -> Log:
         """The chosen events. Learners left with none are dropped."""
-        lengths = np.diff(offsets_of(keep.astype(np.int64))[self.offsets])
+        lengths = self.count(keep)
         present = np.flatnonzero(lengths)
-        return self._part(present, lengths[present], np.flatnonzero(keep))
+        return self._part(present, lengths[present], keep)
 
     def keep_learners(self, keep: Mask) -> Log:
-        return self.take_learners(np.flatnonzero(keep))
+        return self._part(np.flatnonzero(keep), self.lengths[keep], np.repeat(keep, self.lengths))
 
     def take_learners(self, learners: Ints) -> Log:
         """The learners at these positions. Only their events are read."""
@@ -150,7 +164,12 @@ class Log:
             offsets = self.offsets[first : last + 1]
             yield self._part(slice(first, last), np.diff(offsets), slice(int(offsets[0]), int(offsets[-1])))
 
-    def _part(self, learners: Ints | slice, lengths: Ints, events: Ints | slice) -> Log:
+    def _part(self, learners: Ints | slice, lengths: Ints, events: Ints | Mask | slice) -> Log:
+        def chosen(values: pl.Series) -> pl.Series:
+            if isinstance(events, np.ndarray) and events.dtype == bool:
+                return values.filter(pl.Series(events))
+            return values[events]
+
         return replace(
             self,
             learner_names=self.learner_names[learners],
@@ -161,24 +180,24 @@ class Log:
             time=None if self.time is None else self.time[events],
             bundle=None if self.bundle is None else self.bundle[events],
             fold=None if self.fold is None else self.fold[learners],
-            before={name: values[events] for name, values in self.before.items()},
-            after={name: values[events] for name, values in self.after.items()},
+            before={name: chosen(values) for name, values in self.before.items()},
+            after={name: chosen(values) for name, values in self.after.items()},
         )
 
     def among_last(self, count: int) -> Mask:
         """Marks each learner's last `count` events."""
         if count < 1:
             raise InputError(f"--last must be at least 1, not {count}.")
-        return np.repeat(self.offsets[1:], self.lengths) - np.arange(len(self)) <= count
+        kept = np.minimum(self.lengths, min(count, len(self)))
+        runs = np.stack([self.lengths - kept, kept], axis=1).ravel()
+        return np.repeat(np.tile([False, True], self.learner_count), runs)
 
     def last(self, count: int) -> Log:
         """Each learner's last `count` events."""
         return self.keep_events(self.among_last(count))
 
     def shuffled_ranks(self, seed: int) -> Ints:
-        """Each learner's place in a seeded shuffle, which the order of the file's rows does not affect."""
-        by_name: Ints = self.learner_names.rank("ordinal").to_numpy() - 1
-        return np.random.default_rng(seed).permutation(self.learner_count)[by_name]
+        return shuffled_ranks(self.learner_names, seed)
 
     def split(self, test: float = 0.2, seed: int = 0) -> tuple[Log, Log]:
         """Training and test logs that share no learner; `test` is the share of learners held out."""

@@ -14,7 +14,7 @@ from knowtrace.data.content.known import Content
 from knowtrace.data.content.tables import ContentTables, numbered
 from knowtrace.data.content.tree import Tree
 from knowtrace.data.extras import Extra, table_size
-from knowtrace.data.log import NONE, Ints, Log
+from knowtrace.data.log import NONE, Ints, Log, Mask
 from knowtrace.data.times import REAL_DATES
 
 COLD_KEY = 1 << 59
@@ -78,6 +78,30 @@ def with_question_concepts(log: Log) -> Log:
     return replace(log, concept_names=log.question_names, concept_sets=sets, concept_set=log.question + 1)
 
 
+def distinct_items(log: Log, learners: Mask | None) -> tuple[Log, Ints]:
+    """A log with each answered pair of a question and a set of concepts once, and each one's answers."""
+    wanted = log.answered if learners is None else log.answered & np.repeat(learners, log.lengths)
+    pairs = (
+        pl.DataFrame({"question": log.question, "set": log.concept_set, "wanted": wanted})
+        .lazy()
+        .filter("wanted")
+        .group_by("question", "set")
+        .len()
+        .collect(engine="streaming")
+    )
+    items = Log(
+        pl.Series(["anyone"]),
+        np.array([0, len(pairs)]),
+        log.question_names,
+        pairs["question"].to_numpy(),
+        log.concept_names,
+        log.concept_sets,
+        pairs["set"].to_numpy(),
+        np.ones(len(pairs), np.int8),
+    )
+    return items, pairs["len"].to_numpy()
+
+
 def widened(table: Ints, width: int) -> Ints:
     return np.pad(table, ((0, 0), (0, max(0, width - table.shape[1]))))
 
@@ -99,8 +123,13 @@ class Vocabulary:
 
     @classmethod
     def fit(cls, log: Log) -> Vocabulary:
+        return cls.empty(log).grown(log)
+
+    @classmethod
+    def empty(cls, log: Log) -> Vocabulary:
+        """A log's kinds of input, and no names yet."""
         learner = log.learner_of_event()
-        empty = cls(
+        return cls(
             Names(),
             Names(),
             np.zeros((1, 1), np.int64),
@@ -110,22 +139,22 @@ class Vocabulary:
             clock_has_seconds=None if log.time is None else log.clock_has_seconds,
             questions_are_concepts=not log.has_concepts,
         )
-        return empty.grown(log)
 
-    def grown(self, log: Log) -> Vocabulary:
-        """This vocabulary and the questions and concepts that a log has answers to."""
-        log = self.adapted(log)
-        question, concept_set = log.question[log.answered], log.concept_set[log.answered]
-        questions = self.questions.grown(log.question_names, question)
-        concepts = self.concepts.grown(log.concept_names, log.concept_sets[np.unique(concept_set)].ravel())
-        sets = concepts.keys(log.concept_names)[log.concept_sets]
-        number = questions.keys(log.question_names)[question]
-        tagged = (number > 0) & (sets[concept_set, 0] > 0)
+    def grown(self, log: Log, learners: Mask | None = None) -> Vocabulary:
+        """This vocabulary and the questions and concepts that a log's marked learners have answered."""
+        items, answers = distinct_items(log, learners)
+        items = self.adapted(items)
+        questions = self.questions.grown(items.question_names, items.question)
+        used = items.concept_sets[np.unique(items.concept_set)].ravel()
+        concepts = self.concepts.grown(items.concept_names, used)
+        sets = concepts.keys(items.concept_names)[items.concept_sets]
+        number = questions.keys(items.question_names)[items.question]
         usual = (
-            pl.DataFrame({"question": number[tagged], "set": concept_set[tagged]})
+            pl.DataFrame({"question": number, "set": items.concept_set, "answers": answers})
+            .filter((number > 0) & (sets[items.concept_set, 0] > 0))
             .group_by("question", "set")
-            .len()
-            .sort("len", "set", descending=[True, False])
+            .sum()
+            .sort("answers", "set", descending=[True, False])
             .unique("question", keep="first")
         )
         catalogue = widened(

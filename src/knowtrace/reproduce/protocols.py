@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import polars as pl
 
-from knowtrace.api.fitting import Recipe
+from knowtrace.api.recipe import Recipe
 from knowtrace.api.tracer import Tracer
 from knowtrace.data.datasets.pykt import TEST_FOLD
 from knowtrace.data.encoding import Examples

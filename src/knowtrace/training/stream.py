@@ -1,0 +1,68 @@
+"""The training learners' examples, encoded a part at a time so that a log need not fit in memory."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from knowtrace.data.encoding import Examples
+from knowtrace.data.log import Ints, Log, Mask, part_bounds, spans
+from knowtrace.data.vocabulary import Vocabulary
+from knowtrace.training.team import Team
+
+SAMPLE_PARTS = 8  # what is fitted before the first step sees at most this many
+
+
+def sample(log: Log, learners: Ints, seed: int) -> Ints:
+    """All the learners or, of a large log, a seeded choice."""
+    shuffled = np.random.default_rng(seed).permutation(learners)
+    _, end = part_bounds(log.lengths[shuffled])[:SAMPLE_PARTS][-1]
+    return np.sort(shuffled[:end])
+
+
+@dataclass(frozen=True, eq=False)
+class Encoder:
+    """Makes the examples of any learners of a log, and reads no one else's events."""
+
+    log: Log
+    vocabulary: Vocabulary
+    wanted: Mask  # [events]: the answers to learn from
+    folds: Ints  # [learners]
+    posed: Callable[[Examples], Examples]
+
+    def __call__(self, learners: Ints) -> Examples:
+        part = self.log.take_learners(learners)
+        wanted = self.wanted[spans(self.log.offsets[learners], part.lengths)]
+        return self.posed(Examples.of(part, self.vocabulary, wanted, self.folds[learners]))
+
+
+@dataclass(frozen=True, eq=False)
+class Stream:
+    """One process's share of the training learners."""
+
+    encoder: Encoder
+    learners: Ints
+    parts: int  # as many in every process
+    answers: int  # roughly, in an epoch
+
+    @classmethod
+    def dealt(cls, encoder: Encoder, learners: Ints, answers: int, team: Team) -> Stream:
+        """Shares of nearly equal work."""
+        lengths = encoder.log.lengths
+        own = np.sort(learners[np.argsort(-lengths[learners], kind="stable")][team.rank :: team.size])
+        return cls(encoder, own, team.largest(len(part_bounds(lengths[own]))), answers // team.size)
+
+    @cached_property
+    def whole(self) -> Examples:
+        return self.encoder(self.learners)
+
+    def epoch(self, rng: np.random.Generator) -> Iterator[Examples]:
+        """Every learner once, in parts that are drawn afresh."""
+        if self.parts == 1:
+            yield self.whole
+            return
+        for part in np.array_split(rng.permutation(self.learners), self.parts):
+            yield self.encoder(np.sort(part))
