@@ -12,6 +12,7 @@ from knowtrace.kernels.launch import Fused, Job, Kernel, fusable, share
 from knowtrace.kernels.lstm import previous, split_rows
 from knowtrace.kernels.matmul import TILE_ROWS, matmul
 from knowtrace.kernels.simd import LANES, Grid, given, nothing, sigmoid, tanh
+from knowtrace.kernels.switch import gpu_or
 
 
 def plain_dimkt(
@@ -45,7 +46,7 @@ def dimkt(
         (run[0], width),
     )  # fmt: skip
     fits = width % LANES == 0 and fusable(*tensors, shapes=shapes)
-    states: Tensor = (_DIMKT.run if fits else plain_dimkt)(*tensors)
+    states: Tensor = (_DIMKT.run if fits else gpu_or(plain_dimkt))(*tensors)
     return states
 
 

@@ -12,6 +12,7 @@ from knowtrace.kernels.launch import Fused, Job, Kernel, fusable, helper, share
 from knowtrace.kernels.lstm import previous, split_rows
 from knowtrace.kernels.matmul import TILE_ROWS, matmul
 from knowtrace.kernels.simd import LANES, Grid, sigmoid, tanh
+from knowtrace.kernels.switch import gpu_or
 
 
 def plain_gru(inputs: Tensor, recurrent: Tensor, h: Tensor) -> Tensor:
@@ -33,7 +34,7 @@ def gru(inputs: Tensor, recurrent: Tensor, h: Tensor) -> Tensor:
     (rows, steps, _), width = inputs.shape, h.shape[-1]
     shapes = (rows, steps, 3 * width), (width + 1, 3 * width), (rows, width)
     fits = width % LANES == 0 and fusable(inputs, recurrent, h, shapes=shapes)
-    states: Tensor = (_GRU.run if fits else plain_gru)(inputs, recurrent, h)
+    states: Tensor = (_GRU.run if fits else gpu_or(plain_gru))(inputs, recurrent, h)
     return states
 
 

@@ -13,6 +13,7 @@ from knowtrace.kernels.lstm import plain_lstm
 from knowtrace.kernels.matmul import matmul
 from knowtrace.kernels.scan import writable
 from knowtrace.kernels.simd import LANES, Grid, integer, sigmoid, tanh
+from knowtrace.kernels.switch import gpu_or
 
 
 def plain_hops(inputs: Tensor, recurrent: Tensor, past: Tensor, parents: Tensor) -> Tensor:
@@ -29,7 +30,7 @@ def hops(inputs: Tensor, recurrent: Tensor, past: Tensor, parents: Tensor) -> Te
     (rows, steps), width, known = parents.shape, recurrent.shape[0], past.shape[1]
     shapes = (rows, steps, 4 * width), (width, 4 * width), (rows, known, 2 * width)
     if width % LANES or not fusable(inputs, recurrent, past, shapes=shapes):
-        return plain_hops(inputs, recurrent, past, parents)
+        return gpu_or(plain_hops)(inputs, recurrent, past, parents)
     if ((parents < 0) | (parents >= known + torch.arange(steps))).any():
         raise IndexError("A step can only go on from an earlier one.")
     memories: Tensor = _Hops.run(

@@ -11,6 +11,7 @@ from knowtrace.kernels.dense import weight_gradient
 from knowtrace.kernels.launch import Fused, Job, Kernel, fusable, share, split
 from knowtrace.kernels.matmul import TILE_ROWS, matmul
 from knowtrace.kernels.simd import LANES, Grid, nothing, sigmoid, tanh
+from knowtrace.kernels.switch import gpu_or
 
 
 def plain_lstm(inputs: Tensor, recurrent: Tensor, memory: Tensor) -> tuple[Tensor, Tensor]:
@@ -33,7 +34,9 @@ def lstm(inputs: Tensor, recurrent: Tensor, memory: Tensor) -> tuple[Tensor, Ten
     (rows, steps, _), width = inputs.shape, recurrent.shape[0]
     shapes = (rows, steps, 4 * width), (width, 4 * width), (rows, 2 * width)
     run = (
-        _LSTM.run if width % LANES == 0 and fusable(inputs, recurrent, memory, shapes=shapes) else plain_lstm
+        _LSTM.run
+        if width % LANES == 0 and fusable(inputs, recurrent, memory, shapes=shapes)
+        else gpu_or(plain_lstm)
     )
     h, memory = run(inputs, recurrent, memory)
     return h, memory

@@ -12,6 +12,7 @@ from knowtrace.kernels.launch import Fused, Job, Kernel, helper, share, split, w
 from knowtrace.kernels.matmul import matmul
 from knowtrace.kernels.scan import scannable, target_bounds, writable
 from knowtrace.kernels.simd import LANES, Grid, get, given, integer, nothing, put, sigmoid, splat, tanh, total
+from knowtrace.kernels.switch import gpu_or
 
 
 def plain_memory(
@@ -30,6 +31,13 @@ def plain_memory(
     With `feedback` [W, 3W] a step first reads: the first block maps that to a summary, beside `keyed`
     [B, T, W], and the others add the summary to the gates. Without it there are no summaries.
     """
+    return _read(*plain_memories(start, address, gates, keyed, feedback), asked, row, seen)
+
+
+def plain_memories(
+    start: Tensor, address: Tensor, gates: Tensor, keyed: Tensor | None, feedback: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    """Every memory [B, T + 1, N, W], and the summaries."""
     width = start.shape[-1]
     memories, summaries = [start], [start[:, :0]]
     for step in range(address.shape[1]):
@@ -39,8 +47,13 @@ def plain_memory(
             signals = signals + summaries[-1] @ feedback[:, width:]
         erase, add = signals[..., :width].sigmoid(), signals[..., width:].tanh()
         memories.append(memory + w.mT * (add - erase * memory))
-    reads = asked[:, None] @ torch.stack(memories, 1)[row, seen]
-    return reads[:, 0], torch.cat(summaries, 1), memories[-1]
+    return torch.stack(memories, 1), torch.cat(summaries, 1)
+
+
+def _read(
+    memories: Tensor, summaries: Tensor, asked: Tensor, row: Tensor, seen: Tensor
+) -> tuple[Tensor, Tensor, Tensor]:
+    return (asked[:, None] @ memories[row, seen])[:, 0], summaries, memories[:, -1]
 
 
 def memory(
@@ -64,7 +77,7 @@ def memory(
         (keyed, (rows, steps, width)),
         (feedback, (width, 3 * width)),
     ):
-        return plain_memory(start, address, gates, asked, row, seen, keyed, feedback)
+        return _read(*gpu_or(plain_memories)(start, address, gates, keyed, feedback), asked, row, seen)
     bounds = target_bounds(row, seen, rows, steps)
     reads, summaries, last = _Memory.run(start, address, gates, asked, bounds, keyed, feedback)
     return reads, summaries, last

@@ -13,6 +13,7 @@ from torch import Tensor
 from knowtrace.kernels import retention_loops
 from knowtrace.kernels.launch import Fused, split, workers
 from knowtrace.kernels.scan import check_concepts, scannable, target_bounds
+from knowtrace.kernels.switch import gpu_or
 
 
 def plain_retention(
@@ -32,22 +33,34 @@ def plain_retention(
     `inputs` [B, T, 3W] feed the gain's two gates and the retention gate. `weight` [W, 4W] maps the read to
     the first two, and the gain and a concept's state to the third. `kept` [B, T, W] is a dropout mask.
     """
+    states = plain_states(start, inputs, weight, kept, _relevance(start, spill, concepts))
+    return _read(states, spill, asked, row, seen)
+
+
+def _relevance(start: Tensor, spill: float, concepts: Tensor) -> Tensor:
+    """[B, T, K + 1]."""
+    every = torch.arange(start.shape[1], device=start.device)
+    return spill + (1 - spill) * (concepts[..., None] == every).to(start.dtype).sum(2)
+
+
+def plain_states(start: Tensor, inputs: Tensor, weight: Tensor, kept: Tensor, relevances: Tensor) -> Tensor:
+    """Every state, [B, T + 1, K + 1, W]."""
     width = start.shape[-1]
     from_read, from_gain, from_state = weight.tensor_split([2 * width, 3 * width], 1)
-    every = torch.arange(start.shape[1], device=start.device)
     states = [start]
-    for step in range(concepts.shape[1]):
+    for step in range(inputs.shape[1]):
         h, (gates, retention) = states[-1], inputs[:, step, None].tensor_split([2 * width], -1)
-        relevance = spill + (1 - spill) * (concepts[:, step, :, None] == every).to(h.dtype).sum(
-            1, keepdim=True
-        )
+        relevance = relevances[:, step, None]
         gate, amount = (gates + relevance @ h @ from_read).chunk(2, -1)
         gain = gate.sigmoid() * (1 + amount.tanh()) / 2
         retained = (retention + gain @ from_gain + h @ from_state).sigmoid() * h
         states.append(relevance.mT * gain * kept[:, step, None] + retained)
-    stacked = torch.stack(states, 1)
-    own = stacked[row[:, None], seen[:, None], asked.clamp(min=0)] * (asked >= 0)[..., None]
-    return spill * stacked.sum(2)[row, seen] + (1 - spill) * own.sum(1), states[-1]
+    return torch.stack(states, 1)
+
+
+def _read(states: Tensor, spill: float, asked: Tensor, row: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
+    own = states[row[:, None], seen[:, None], asked.clamp(min=0)] * (asked >= 0)[..., None]
+    return spill * states.sum(2)[row, seen] + (1 - spill) * own.sum(1), states[:, -1]
 
 
 def retention(
@@ -73,7 +86,8 @@ def retention(
         (concepts, (rows, *concepts.shape[1:])),
         (row, asked.shape[:-1]),
     ):
-        return plain_retention(start, inputs, weight, kept, spill, concepts, asked, row, seen)
+        states = gpu_or(plain_states)(start, inputs, weight, kept, _relevance(start, spill, concepts))
+        return _read(states, spill, asked, row, seen)
     check_concepts(count, concepts + 1, asked + 1)
     bounds = target_bounds(row, seen, rows, steps)
     reads, last = _Retention.run(

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from knowtrace.kernels.launch import Fused, Job, Kernel, fusable, share, split
 from knowtrace.kernels.simd import LANES, Grid, get, put, splat, total
+from knowtrace.kernels.switch import gpu_or
 
 
 def plain_running_mean(x: Tensor, shares: Tensor, mean: Tensor) -> tuple[Tensor, Tensor]:
@@ -24,7 +25,7 @@ def running_mean(x: Tensor, shares: Tensor, mean: Tensor) -> tuple[Tensor, Tenso
     """`plain_running_mean`, with no gradient through the carried mean where it is fused."""
     rows, steps, width = x.shape
     fits = width % LANES == 0 and fusable(x, shares, mean, shapes=(x.shape, (rows, steps), (rows, width)))
-    means, mean = (_RunningMean.run if fits else plain_running_mean)(x, shares, mean)
+    means, mean = (_RunningMean.run if fits else gpu_or(plain_running_mean))(x, shares, mean)
     return means, mean
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from knowtrace.kernels.launch import Fused, Job, Kernel, fusable, share, split, workers
 from knowtrace.kernels.scan import flushed, writable
 from knowtrace.kernels.simd import LANES, Grid, fade, get, logaddexp, put, sigmoid, splat, total
+from knowtrace.kernels.switch import gpu_or
 
 
 def plain_selective(
@@ -33,7 +34,7 @@ def selective(x: Tensor, delta: Tensor, bc: Tensor, rates: Tensor, memory: Tenso
     (rows, steps, width), size = x.shape, rates.shape[0]
     shapes = x.shape, x.shape, (rows, steps, 2 * size), (size, width), (rows, size, width)
     fits = width % LANES == 0 and fusable(x, delta, bc, rates, memory, shapes=shapes)
-    y, memory = (_Selective.run if fits else plain_selective)(x, delta, bc, rates, memory)
+    y, memory = (_Selective.run if fits else gpu_or(plain_selective))(x, delta, bc, rates, memory)
     return y, memory
 
 

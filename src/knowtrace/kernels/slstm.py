@@ -18,6 +18,7 @@ from knowtrace.kernels.launch import Fused, Job, Kernel, fusable, share
 from knowtrace.kernels.lstm import previous, split_rows
 from knowtrace.kernels.matmul import TILE_ROWS, matmul
 from knowtrace.kernels.simd import LANES, Grid, logaddexp, nothing, sigmoid, splat, tanh
+from knowtrace.kernels.switch import gpu_or
 
 # The mass of an empty memory: far below any gate, so that the first step is written whole.
 NO_MASS = -1e30
@@ -56,7 +57,7 @@ def slstm(
     width = heads * size
     pair = rows, steps, 2 * width
     shapes = pair, pair, (2, heads, size, 2 * size), (rows, 2 * width), (rows, width)
-    run = _SLSTM.run if size % LANES == 0 and fusable(*tensors, shapes=shapes) else plain_slstm
+    run = _SLSTM.run if size % LANES == 0 and fusable(*tensors, shapes=shapes) else gpu_or(plain_slstm)
     h, memory, mass = run(*tensors)
     return h, memory, mass
 
