@@ -1,3 +1,4 @@
+import tracemalloc
 from dataclasses import replace
 
 import numpy as np
@@ -9,6 +10,8 @@ from knowtrace.data.log import NONE, spans
 from knowtrace.data.reading import read_log
 from knowtrace.data.simulator import simulate
 from knowtrace.evaluation.fingerprint import Fingerprint
+from knowtrace.evaluation.fingerprint.index import Index
+from knowtrace.evaluation.fingerprint.packing import unpack
 
 
 def untimed(log):
@@ -122,7 +125,72 @@ def test_merging_and_saving_keep_both_logs(log):
     loaded = Fingerprint.from_arrays(load(save(merged.arrays())))
     assert np.array_equal(loaded.trained_events(log), ~of_learners(log, test))
     assert loaded.merged(Fingerprint.of(first)).arrays().keys() == merged.arrays().keys()
-    assert sum(array.nbytes for array in merged.arrays().values()) < 3 * len(train)
+    assert sum(array.nbytes for array in merged.arrays().values()) < 1.6 * len(train)
+
+
+def with_twins(log):
+    """The first learners come again at the end, so that only the whole log shows them not to be unique."""
+    return log.take_learners(np.concatenate([np.arange(log.learner_count), np.arange(10)]))
+
+
+def same_seconds(log):
+    """All learners keep step, so that no second is anyone's own."""
+    return replace(log, time=1e9 + log.history_lengths(), clock_has_seconds=True)
+
+
+def with_silent_learners(log):
+    return replace(log, correct=np.where(log.learner_of_event() // 20 == 1, NONE, log.correct))
+
+
+@pytest.mark.parametrize(
+    "change", [with_twins, same_seconds, with_silent_learners, without_questions, lambda _: quiz(400)]
+)
+def test_parts_change_nothing(change, monkeypatch):
+    log = change(simulate(80, 40, length_spread=1).log)
+    train, test = (
+        log.keep_learners(np.arange(log.learner_count) % 5 > 0),
+        log.take_learners(np.arange(0, 80, 5)),
+    )
+
+    def results():
+        fingerprint = Fingerprint.of(train)
+        marks = [fingerprint.trained_events(other) for other in (log, test, log.last(6))]
+        assert marks[0].any()
+        return [*fingerprint.arrays().values(), *marks]
+
+    whole = results()
+    monkeypatch.setattr("knowtrace.data.log.PART_EVENTS", 300)
+    for cut, expected in zip(results(), whole, strict=True):
+        assert np.array_equal(cut, expected)
+
+
+def test_memory_is_a_few_bytes_an_event(monkeypatch):
+    log = simulate(20, 200).log.take_learners(np.arange(2000) % 20)
+    monkeypatch.setattr("knowtrace.data.log.PART_EVENTS", len(log) // 40)
+    tracemalloc.start()
+    Fingerprint.of(log).trained_events(log)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 15 * len(log)
+
+
+def test_a_table_saved_column_by_column_still_matches(log):
+    train, _ = log.split()
+    table = unpack(Fingerprint.of(train).tables[0]).sort("width", "owner")
+    older = Fingerprint.from_arrays({f"0.{column.name}": column.to_numpy() for column in table})
+    assert np.array_equal(older.trained_events(log), of_learners(log, train))
+
+
+def test_the_index_agrees_with_sorting():
+    rng = np.random.default_rng(0)
+    pool = rng.integers(2**64, size=100_000, dtype=np.uint64)
+    keys, asked = rng.choice(pool, 70_000), rng.choice(pool, 70_000)
+    index = Index(keys)
+    at, rows = index.find(asked)
+    assert np.array_equal(np.sort(at), np.flatnonzero(np.isin(asked, keys)))
+    assert np.array_equal(keys[rows], asked[at])
+    _, kind, counts = np.unique(keys, return_inverse=True, return_counts=True)
+    assert np.array_equal(index.totals(np.ones(len(keys))), counts[kind])
 
 
 def test_hashes_never_change():
