@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import TYPE_CHECKING, Any
@@ -163,6 +163,10 @@ class Log:
         for first, last in part_bounds(self.lengths):
             offsets = self.offsets[first : last + 1]
             yield self._part(slice(first, last), np.diff(offsets), slice(int(offsets[0]), int(offsets[-1])))
+
+    def each_event(self, values_of: Callable[[Log], NDArray[Any]]) -> NDArray[Any]:
+        """A value for each event that depends on its learner alone, worked out part by part."""
+        return np.concatenate([values_of(part) for part in self.parts()])
 
     def _part(self, learners: Ints | slice, lengths: Ints, events: Ints | Mask | slice) -> Log:
         def chosen(values: pl.Series) -> pl.Series:
