@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+
 import numpy as np
 import polars as pl
 
@@ -13,10 +15,10 @@ from knowtrace.errors import InputError
 from knowtrace.models.predictor import Predictor
 
 
-def mastery_table(
+def mastery_tables(
     predictor: Predictor, log: Log, learner: str | None, at: Time | None, all_concepts: bool
-) -> pl.DataFrame:
-    vocabulary = predictor.vocabulary
+) -> Iterator[pl.DataFrame]:
+    """A table for each part of the log, all as of the same moment."""
     moment = 0.0 if log.time is None else float(log.time.max(where=log.answered, initial=log.time.min()))
     if learner is not None:
         chosen = log.learner_names.eq_missing(as_id(learner)).to_numpy()
@@ -27,10 +29,16 @@ def mastery_table(
         if log.time is None:
             raise InputError("Mastery at a time needs a log with times. See --time-column.")
         moment = to_seconds(at, log.reading)
-        log = log.keep_events(log.time <= moment)
-        if not len(log):
+        if log.time.min() > moment:
             raise InputError(f"There are no answers up to {at}.")
+    for part in log.parts():
+        past = part if at is None or part.time is None else part.keep_events(part.time <= moment)
+        if len(past):
+            yield mastery_table(predictor, past, moment, all_concepts)
 
+
+def mastery_table(predictor: Predictor, log: Log, moment: float, all_concepts: bool) -> pl.DataFrame:
+    vocabulary = predictor.vocabulary
     histories, _ = encode(log, vocabulary)
     lengths = np.diff(histories.offsets)
     table = attempts(histories.items, np.repeat(np.arange(log.learner_count), lengths))

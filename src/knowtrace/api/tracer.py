@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from os import PathLike
 from pathlib import Path
@@ -12,7 +13,7 @@ import polars as pl
 
 from knowtrace.api.devices import choose_device
 from knowtrace.api.forecast import forecast, hidden_events
-from knowtrace.api.mastery import mastery_table
+from knowtrace.api.mastery import mastery_tables
 from knowtrace.api.questions import NO_CONTENT, informed, question_vectors
 from knowtrace.api.storage import Provenance, read_model, write_model
 from knowtrace.data.content.bank import QuestionBank
@@ -84,17 +85,28 @@ class Tracer:
     def chances(self, log: Log) -> tuple[Floats, Mask]:
         """The `p` and `cold` columns of `predict`, as arrays."""
         events = self.read_log(log)
-        predictor = self.knowing(events).predictor
-        histories, queries = encode(events, predictor.vocabulary)
-        return predictor.answer(histories, queries), queries.items.cold()
+        p, cold, start = np.empty(len(events)), np.empty(len(events), bool), 0
+        for part, *columns in self._answered_parts(events):
+            p[start : start + len(part)], cold[start : start + len(part)] = columns
+            start += len(part)
+        return p, cold
+
+    def _answered_parts(self, log: Log) -> Iterator[tuple[Log, Floats, Mask]]:
+        predictor = self.knowing(log).predictor
+        for part in log.parts():
+            histories, queries = encode(part, predictor.vocabulary)
+            yield part, predictor.answer(histories, queries), queries.items.cold()
 
     def predict(self, log: Source) -> pl.DataFrame:
         """One row per event: `learner`, `question`, `concepts`, `correct`, `p`, `cold`."""
-        events = self.read_log(log)
-        p, cold = self.chances(events)
-        return events.to_frame().select(
-            "learner", "question", "concepts", "correct", p=pl.Series(p), cold=pl.Series(cold)
-        )
+        return pl.concat(self.predict_parts(log))
+
+    def predict_parts(self, log: Source) -> Iterator[pl.DataFrame]:
+        """The rows of `predict`, some learners at a time, for a table that would not fit in memory."""
+        for part, p, cold in self._answered_parts(self.read_log(log)):
+            yield part.to_frame().select(
+                "learner", "question", "concepts", "correct", p=pl.Series(p), cold=pl.Series(cold)
+            )
 
     def forecast(
         self, log: Source, observed: float | None = None, *, accumulative: bool = False
@@ -155,13 +167,27 @@ class Tracer:
 
         With `tree`, the rows are the nodes of the model's tree, or of one given as each concept's parent.
         """
+        return pl.concat(
+            self.mastery_parts(log, learner=learner, at=at, all_concepts=all_concepts, tree=tree)
+        )
+
+    def mastery_parts(
+        self,
+        log: Source,
+        *,
+        learner: str | None = None,
+        at: Time | None = None,
+        all_concepts: bool = False,
+        tree: bool | Tree = False,
+    ) -> Iterator[pl.DataFrame]:
+        """The rows of `mastery`, some learners at a time."""
         events = self.read_log(log)
         model = self.knowing(events)
         parents = model.tree if tree is True else tree
         if tree is not False and not parents:
             raise InputError("There is no concept tree. Give routes in --questions, or give --concept-tree.")
-        table = mastery_table(model.predictor, events, learner, at, all_concepts)
-        return roll_up(table, parents) if parents else table
+        for table in mastery_tables(model.predictor, events, learner, at, all_concepts):
+            yield roll_up(table, parents) if parents else table
 
     def start(self) -> Learner:
         """A new learner, to follow live."""

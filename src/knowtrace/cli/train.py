@@ -16,6 +16,7 @@ from knowtrace.cli.options import (
     LogArgument,
     Reading,
     Seed,
+    checked_settings,
     gather_settings,
     read_aloud,
     reads_log,
@@ -60,15 +61,15 @@ def train(
     from knowtrace import fit, load, read_log
     from knowtrace.api.holdout import hold_out
     from knowtrace.api.storage import check_destination
-    from knowtrace.models.registry import model_type
     from knowtrace.training.checkpoint import discard_checkpoint
+    from knowtrace.training.team import ALONE, Team, launched_together
 
-    check_destination(out)
-    earlier = load(start_from, device) if start_from else None
+    team = Team.joined() if launched_together() else ALONE
+    team.once(lambda: check_destination(out))
+    earlier = load(start_from, team.own_device(device)) if start_from else None
     in_settings = settings.pop("model", None)
     name = str(model or in_settings or (earlier.name if earlier else DEFAULT_MODEL))
-    model_type(name).config_type.parse(settings)
-    settings["epochs"] = epochs or settings.get("epochs")
+    settings = checked_settings(name, settings, epochs)
 
     events = read_aloud(earlier.read_log if earlier else read_log, log, reading, last)
     split = hold_out(events, test, test_fold, test_since, seed)
@@ -80,8 +81,11 @@ def train(
         start_from=earlier,
         progress=True,
         checkpoints=out,
+        distributed=team.size > 1,
         **settings,
     )
+    if not team.leads:
+        return None
     tracer.save(out)
     discard_checkpoint(out)
     record = tracer.provenance.training

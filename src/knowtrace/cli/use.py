@@ -1,5 +1,6 @@
 """`predict`, `evaluate`, `mastery` and `add-questions`: the commands that use a trained model."""
 
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -25,14 +26,14 @@ if TYPE_CHECKING:
     import polars as pl
 
 
-def deliver(table: "pl.DataFrame", out: Path, json: bool) -> None:
-    from knowtrace.data.writing import write_table
+def deliver(parts: "Iterable[pl.DataFrame]", out: Path, json: bool) -> None:
+    from knowtrace.data.writing import write_parts
 
-    write_table(table, out)
+    rows = write_parts(parts, out)
     if json:
-        print_json({"out": str(out), "rows": len(table)})
+        print_json({"out": str(out), "rows": rows})
     else:
-        print(f"Wrote {len(table):,} rows to {out}.")
+        print(f"Wrote {rows:,} rows to {out}.")
 
 
 @reads_log
@@ -49,7 +50,7 @@ def predict(
     """Write each event's chance of a right answer, from the learner's earlier events."""
     check_output(out, *files_read(log, reading))
     tracer = knowtrace.load(model, device)
-    deliver(tracer.predict(read_aloud(tracer.read_log, log, reading, last)), out, json)
+    deliver(tracer.predict_parts(read_aloud(tracer.read_log, log, reading, last)), out, json)
 
 
 @reads_log
@@ -96,8 +97,8 @@ def mastery(
     check_output(out, *files_read(log, reading))
     tracer = knowtrace.load(model, device)
     events = read_aloud(tracer.read_log, log, reading, last)
-    table = tracer.mastery(events, learner=learner, at=at, all_concepts=all_concepts, tree=tree)
-    deliver(table, out, json)
+    parts = tracer.mastery_parts(events, learner=learner, at=at, all_concepts=all_concepts, tree=tree)
+    deliver(parts, out, json)
 
 
 def add_questions(

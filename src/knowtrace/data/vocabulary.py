@@ -45,6 +45,10 @@ class Names:
     def numbers(self) -> dict[str, int]:
         return {name: number for number, name in enumerate(self.known, 1)}
 
+    @cached_property
+    def enum(self) -> pl.Enum:
+        return pl.Enum(self.known)
+
     def key(self, name: str) -> int:
         if number := self.numbers.get(name):
             return number
@@ -53,9 +57,14 @@ class Names:
 
     def keys(self, names: Iterable[str]) -> Ints:
         """The names' keys and a last 0, which the position NONE picks."""
-        number = self.numbers.get
-        listed = names.to_list() if isinstance(names, pl.Series) else names
-        return np.array([*(number(name) or self.key(name) for name in listed), 0], np.int64)
+        if not isinstance(names, pl.Series):
+            return np.array([*map(self.key, names), 0], np.int64)
+        # A log's whole table is looked up for each of its parts.
+        found = names.cast(pl.String).cast(self.enum, strict=False).to_physical().cast(pl.Int64) + 1
+        keys = np.append(found.fill_null(0).to_numpy(), 0)
+        cold = np.flatnonzero(keys[:-1] == 0)
+        keys[cold] = [self.key(name) for name in names[cold].to_list()]
+        return keys
 
     def grown(self, names: pl.Series, used: Ints) -> Names:
         present = np.bincount(used[used != NONE], minlength=len(names)) > 0

@@ -3,8 +3,9 @@
 import gzip
 import os
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, nullcontext
+from itertools import chain
 from pathlib import Path
 from typing import IO, cast
 from uuid import uuid4
@@ -23,15 +24,36 @@ SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
     """Writes CSV or TSV (also gzipped) or Parquet, as the name ends."""
+    write_parts([frame], path)
+
+
+def write_parts(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> int:
+    """Writes one or more frames as one table, holding one at a time, and gives the number of rows."""
     path = Path(path)
     suffix = table_suffix(path)
     with replacing(path) as file:
         if suffix == ".parquet":
-            frame.write_parquet(file)
-            return
+            return write_row_groups(iter(frames), file)
+        rows = 0
         packed = path.suffix.lower() == ".gz"
         with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as stream:
-            as_text(frame).write_csv(cast(IO[bytes], stream), separator=SEPARATORS[suffix])
+            for place, frame in enumerate(frames):
+                as_text(frame).write_csv(
+                    cast(IO[bytes], stream), separator=SEPARATORS[suffix], include_header=not place
+                )
+                rows += len(frame)
+        return rows
+
+
+def write_row_groups(frames: Iterator[pl.DataFrame], file: IO[bytes]) -> int:
+    from pyarrow.parquet import ParquetWriter
+
+    first, rows = next(frames), 0
+    with ParquetWriter(file, first.head(0).to_arrow().schema, compression="zstd") as writer:
+        for frame in chain([first], frames):
+            writer.write_table(frame.to_arrow())
+            rows += len(frame)
+    return rows
 
 
 def table_suffix(path: Path) -> str:
