@@ -30,8 +30,8 @@ from sqlalchemy import text
 
 import knowtrace as kt
 from knowtrace.server.database import Database, open_engine, parse_url
+from knowtrace.server.loading import load_log
 from knowtrace.server.store import Store
-from knowtrace.server.transfer import load_log
 
 LEARNERS, CONNECTIONS, ROUNDS = 400, 8, 3
 HEAD = "POST {} HTTP/1.1\r\nHost: localhost\r\nContent-Type: application/json\r\nContent-Length: {}\r\n\r\n"

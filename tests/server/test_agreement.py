@@ -174,3 +174,23 @@ def test_tied_times_are_no_bundle_on_a_clock_that_counts_steps(frame):
         live.append(ada.predict(row["question"], time=row["time"]))
         ada.observe(**row)
     assert live == same(tracer.predict(rows)["p"][:12])
+
+
+@pytest.mark.parametrize("clock", ["days", "seconds"])
+def test_a_number_like_20240301_is_read_on_the_training_clock(open_client, frame, tmp_path, clock):
+    step = pl.int_range(pl.len()).over("learner")
+    time = 20_240_301 + (step // 3 if clock == "days" else step * 7)
+    rows = frame.drop("kind", "hints").with_columns(time=time).filter(step < 30)
+    tracer = kt.fit(rows, "das3h")
+    tracer.save(tmp_path)
+    client, ada, live, served = open_client(tmp_path, str(tmp_path / "events.db")), tracer.start(), [], []
+    for row in rows.head(12).drop("learner").iter_rows(named=True):
+        asked = {"question": row["question"], "time": row["time"]}
+        live.append(ada.predict(**asked))
+        answer = client.post("/v1/learners/ada/predictions", json={"questions": [asked]})
+        served.append(answer.json()["predictions"][0]["p"])
+        ada.observe(**row)
+        client.post("/v1/learners/ada/events", json={"events": [row]}).raise_for_status()
+    expected = same(tracer.predict(rows)["p"][:12])
+    assert live == expected
+    assert served == expected

@@ -228,6 +228,11 @@ def test_a_voiding_that_overtakes_its_statement_holds(open_client, model, db, mo
     assert [event["id"] for event in one.get("/v1/learners/ada").json()["events"]] == ["s2"]
 
 
+def test_the_bare_address_says_where_to_go(client):
+    places = client.get("/").json().values()
+    assert [client.get(place).status_code for place in places] == [200] * 4
+
+
 def test_other_sites_are_refused(client):
     for headers in (
         {"Origin": "https://elsewhere.example"},

@@ -52,6 +52,7 @@ def test_serve_retrain_serve_is_a_closed_loop(command, open_client, model, db, f
     client = open_client(model, db)
     assert follow(live, client) == pytest.approx(kt.load(model).predict(whole)["p"][-4:].to_list(), abs=1e-5)
 
+    Path("all.csv").write_text("from the last round")
     command("unload", "--db", db, "--out", "all.csv")
     assert pl.read_csv("all.csv")["event_id"].equals(whole["event_id"])
     assert kt.load(model).predict("all.csv").equals(kt.load(model).predict(whole))
@@ -60,6 +61,40 @@ def test_serve_retrain_serve_is_a_closed_loop(command, open_client, model, db, f
     asked = whole.tail(1).with_columns(pl.col("time").dt.offset_by("1d"), event_id=pl.lit("next"))
     expected = kt.load("retrained").predict(pl.concat([whole, asked]))["p"][-1]
     assert follow(asked, open_client("retrained", db)) == pytest.approx([expected], abs=1e-5)
+
+
+def test_a_log_is_loaded_as_the_model_read_it_and_its_last_quiz_goes_on_live(
+    command, open_client, frame, follow
+):
+    rows = frame.with_columns(bundle=pl.format("quiz {}", pl.int_range(pl.len()) // 5))
+    export = rows.rename({"learner": "who"}).with_columns(pl.col("correct") * 10)
+    export.head(12).write_parquet("past.parquet")
+    options = {"learner": "who", "pass_mark": 10, "before": "kind", "after": "hints"}
+    tracer = kt.fit(kt.read_log(export, **options), "histkt", epochs=1)
+    tracer.save("model")
+    assert command("load", "past.parquet", "--model", "model", "--json").json["stored"] == 12
+    client = open_client("model", "knowtrace.db")
+    assert follow(rows[12:17], client) == pytest.approx(
+        tracer.predict(export)["p"][12:17].to_list(), abs=1e-5
+    )
+    first = client.get(f"/v1/learners/{rows['learner'][0]}").json()["events"][0]
+    assert (first["bundle"], first["extras"]) == ("quiz 0", {"kind": "k0", "hints": 0})
+
+
+@pytest.mark.parametrize("absent", [[], ["time"]])
+def test_a_bundle_goes_on_in_a_longer_export_and_not_in_the_next(command, frame, absent):
+    rows = frame.head(9).drop("kind", "hints", *absent).with_columns(bundle=1)
+    for part in rows[:2], rows[:5], rows[5:]:
+        part.write_parquet("log.parquet")
+        command("load", "log.parquet")
+    command("unload", "--out", "out.parquet")
+    assert kt.read_log("out.parquet").visible_lengths().tolist() == [0] * 5 + [5] * 4
+
+
+def test_a_converted_log_loads_without_its_ids(command, frame):
+    rows = frame.head(6).with_columns(event_id=pl.int_range(6), bundle=pl.int_range(6) // 3)
+    kt.convert(rows, "converted")
+    assert [command("load", "converted", "--json").json["stored"] for _ in range(2)] == [6, 0]
 
 
 def test_logs_without_ids_or_times_load_once_and_keep_their_order(command, frame):

@@ -39,7 +39,7 @@ def parameters(
     if out:
         if len(tables) > 1:
             raise InputError(f"--out takes one table. Choose it with --table: {', '.join(tables)}.")
-        return deliver(next(iter(tables.values())), out, json)
+        return deliver(tables.values(), out, json)
     if json:
         return print_json({name: rows.to_dicts() for name, rows in tables.items()})
     for name, rows in tables.items():

@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Iterator
 from contextlib import closing, contextmanager
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -83,13 +84,23 @@ def serve(
 
 
 @reads_log
-def load(log: LogArgument, *, db: Db = DEFAULT_DB, json: Json = False, reading: Reading) -> None:
+def load(
+    log: LogArgument,
+    *,
+    model: Annotated[
+        Path | None,
+        typer.Option("--model", metavar="MODEL", help="Read the log as this model's was, with its extras."),
+    ] = None,
+    db: Db = DEFAULT_DB,
+    json: Json = False,
+    reading: Reading,
+) -> None:
     """Add a log's events to the service's database. Those already there are not added again."""
-    events = read_aloud(knowtrace.read_log, log, reading)
+    events = read_aloud(knowtrace.load(model, "cpu").read_log if model else knowtrace.read_log, log, reading)
     with opened(db, create=True) as store:
-        from knowtrace.server.transfer import event_ids, load_log
+        from knowtrace.server.loading import dropped_names, load_log
 
-        counts = load_log(store, events, event_ids(events, log, reading))
+        counts = load_log(store, events, **dropped_names(events, log, reading))
     if json:
         print_json(counts)
     else:
@@ -102,15 +113,15 @@ def load(log: LogArgument, *, db: Db = DEFAULT_DB, json: Json = False, reading: 
 def unload(*, out: TableOut, db: Db = DEFAULT_DB, json: Json = False) -> None:
     """Write the events in the service's database as a log, to train on. The database keeps them."""
     with opened(db) as store:
-        from knowtrace.server.transfer import omissions, read_store
+        from knowtrace.server.unloading import omissions, read_store
 
-        check_output(out, store.database.name)
+        check_output(out, store.database.name if store.database.file else None)
         table = read_store(store)
         if table.is_empty():
             raise InputError(f"The database {store.database.name} has no events.")
     for note in omissions(table):
         print(f"Note: {note}", file=sys.stderr)
-    deliver(table, out, json)
+    deliver([table], out, json)
 
 
 def erase(
@@ -121,6 +132,7 @@ def erase(
 ) -> None:
     """Erase a learner's events, states and predictions from the service's database."""
     with opened(db) as store:
+        from knowtrace.data.reading.table import counted
         from knowtrace.server.fields import as_name
 
         try:
@@ -131,4 +143,4 @@ def erase(
     if json:
         print_json({"erased": count})
     else:
-        print(f"Erased {count:,} events.")
+        print(f"Erased {counted(count, 'event')}.")

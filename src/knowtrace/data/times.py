@@ -52,8 +52,9 @@ def to_seconds(time: Time, reading: Mapping[str, Any] | None = None) -> float:
     try:
         if isinstance(time, datetime):
             seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-        elif isinstance(time, Real) and not isinstance(time, bool) and float(time) >= REAL_DATES:
-            seconds = seconds_of_numbers(np.array([float(time)]))[0]
+        elif isinstance(time, Real) and not isinstance(time, bool) and not re.match(COMPACT_DAY, str(time)):
+            number = float(time)
+            seconds = seconds_of_numbers(np.array([number]), unit if number < REAL_DATES else None)[0]
         else:
             text = pl.Series([str(time)])
             seconds = seconds_of(text, None, order)[0][0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Integral
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,9 +15,11 @@ from torch import Tensor
 from knowtrace.data.extras import Extra, code_extras
 from knowtrace.data.reading.cells import as_id
 from knowtrace.data.tensors import Events, Items
+from knowtrace.data.times import REAL_DATES, Time, to_seconds
 from knowtrace.data.vocabulary import COLD_KEY, Vocabulary
 
 TIMELESS = -math.inf  # the time of an event that has none: before all that have one
+LAST_PLAIN_SECONDS = 1e10  # the year 2286
 
 
 class Event(NamedTuple):
@@ -75,6 +78,16 @@ def coded_extras(extras: Sequence[Extra], events: Sequence[Event]) -> list[Seque
     if not columns:
         return [(0,) * len(extras)] * len(events)
     return list(code_extras(extras, columns, len(events)).tolist())
+
+
+def live_seconds(vocabulary: Vocabulary, reading: Mapping[str, Any], time: Time) -> float:
+    """One time, on the clock of the training log that had this `reading`."""
+    if isinstance(time, int | float) and REAL_DATES <= time < LAST_PLAIN_SECONDS:
+        return float(time)  # the usual case, which `to_seconds` would take a tenth of a step to read
+    counts = vocabulary.clock_has_seconds or reading.get("time_unit")
+    if counts and isinstance(time, Integral) and 1 < int(time) < REAL_DATES:
+        time = float(time)  # such a clock passes through numbers like 20240301, which are then no dates
+    return to_seconds(time, reading)
 
 
 def model_time(vocabulary: Vocabulary, time: float) -> float:

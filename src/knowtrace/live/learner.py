@@ -5,14 +5,14 @@ from __future__ import annotations
 import copy
 import time as clock
 from collections.abc import Iterable, Mapping
-from typing import Any, cast
+from typing import Any
 
 import polars as pl
 
 from knowtrace.data.reading.cells import as_id
-from knowtrace.data.times import REAL_DATES, Time, to_seconds
+from knowtrace.data.times import Time
 from knowtrace.errors import InputError
-from knowtrace.live.answers import Answer, Event, coded
+from knowtrace.live.answers import Answer, Event, coded, live_seconds
 from knowtrace.live.snapshots import pack, unpack
 from knowtrace.live.stepper import Stepper
 from knowtrace.live.timeline import Timeline
@@ -21,8 +21,6 @@ from knowtrace.models.predictor import Predictor
 Name = str | int
 Concepts = Name | Iterable[Name] | None
 Extras = Mapping[str, Any] | None
-
-LAST_PLAIN_SECONDS = 1e10  # the year 2286
 
 
 class Learner:
@@ -103,9 +101,7 @@ class Learner:
         last = self._timeline.last_time
         if time is None:
             return max(clock.time(), last) if self._vocabulary.timed else last
-        # Plain seconds are the usual case, and reading them as a log's column takes a tenth of a step.
-        plain = isinstance(time, int | float) and REAL_DATES <= time < LAST_PLAIN_SECONDS
-        moment = float(cast(float, time)) if plain else to_seconds(time, self._reading)
+        moment = live_seconds(self._vocabulary, self._reading, time)
         if moment < last:
             raise InputError(f"The time {time} is before this learner's last answer. Give events in order.")
         return moment

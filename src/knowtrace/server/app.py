@@ -14,11 +14,12 @@ from fastapi import FastAPI, Request
 from fastapi.exceptions import RequestValidationError
 from fastapi.responses import JSONResponse
 
+from knowtrace.server.appending import Conflict
 from knowtrace.server.database import THREADS, Database, Unavailable
 from knowtrace.server.gate import Gate, problem
 from knowtrace.server.routes import add_routes, problems
 from knowtrace.server.service import Service
-from knowtrace.server.store import Conflict, Store
+from knowtrace.server.store import Store
 
 MEMORY = 256 * 2**20
 WATCH_SECONDS = 1.0

@@ -9,9 +9,9 @@ from concurrent.futures import Executor
 from dataclasses import dataclass
 from functools import partial
 
+from knowtrace.server.appending import Conflict, Receipt
 from knowtrace.server.rows import Submission
 from knowtrace.server.service import Service
-from knowtrace.server.store import Conflict, Receipt
 
 MOST_REQUESTS = 32
 PATIENCE_SECONDS = 0.05  # after which the next group starts, so that one locked learner holds up few others

@@ -12,7 +12,18 @@ from typing import Any, TypeVar
 import alembic.command
 import alembic.config
 import alembic.util
-from sqlalchemy import URL, Connection, Engine, create_engine, event, exc, make_url
+from sqlalchemy import (
+    URL,
+    Connection,
+    Engine,
+    TextClause,
+    bindparam,
+    create_engine,
+    event,
+    exc,
+    make_url,
+    text,
+)
 
 from knowtrace.errors import InputError
 
@@ -25,6 +36,11 @@ MIGRATION_LOCK = 0x6B6E6F77
 
 class Unavailable(Exception):
     """The database cannot be reached or written. The work may succeed later."""
+
+
+def among(statement: str) -> TextClause:
+    """A statement whose `:among` takes a list."""
+    return text(statement).bindparams(bindparam("among", expanding=True))
 
 
 def parse_url(place: str) -> URL:
@@ -92,17 +108,17 @@ class Database:
 
     def __init__(self, place: str, create: bool = True) -> None:
         url = parse_url(place)
-        self._file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
-        self.name = str(self._file or url.set(drivername="postgresql", query={}))  # without the password
+        self.file = Path(url.database or "") if url.get_backend_name() == "sqlite" else None
+        self.name = str(self.file or url.set(drivername="postgresql", query={}))  # without the password
         # SQLite has one writer, and makes the others sleep. A queue within the process is faster.
-        self._turn: AbstractContextManager[Any] = threading.Lock() if self._file else nullcontext()
+        self._turn: AbstractContextManager[Any] = threading.Lock() if self.file else nullcontext()
         try:
             self._durable, self._quick = open_engine(url, True), open_engine(url, False)
-            if self._file and not self._file.exists():
+            if self.file and not self.file.exists():
                 if not create:
                     raise InputError(f"There is no database {self.name}. Name one with --db.")
-                self._file.touch(0o600)
-            self._inode = self._file and self._file.stat().st_ino
+                self.file.touch(0o600)
+            self._inode = self.file and self.file.stat().st_ino
             self._migrate()
         except (OSError, exc.DBAPIError, exc.ArgumentError) as error:
             raise InputError(f"Cannot open the database {self.name}: {cause_of(error)}.") from None
@@ -127,7 +143,7 @@ class Database:
 
     def scrub(self) -> None:
         """Empties SQLite's journal, which still holds deleted rows."""
-        if self._file:
+        if self.file:
             self.write(lambda connection: connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)").all())
 
     def close(self) -> None:
@@ -153,13 +169,13 @@ class Database:
 
     def _check_file(self) -> None:
         """SQLite would go on writing to a deleted file, or start an empty one."""
-        if self._file and self._file.stat().st_ino != self._inode:
+        if self.file and self.file.stat().st_ino != self._inode:
             raise Unavailable("another file has taken the place of the database")
 
     def _migrate(self) -> None:
         """Under a lock, since many workers may start at once."""
         with self._durable.connect() as connection:
-            if self._file:
+            if self.file:
                 connection.exec_driver_sql("PRAGMA journal_mode=WAL")
                 connection.exec_driver_sql("BEGIN IMMEDIATE")
             else:

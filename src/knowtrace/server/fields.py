@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 import re
 from datetime import datetime
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 from urllib.parse import unquote_to_bytes
 
 from pydantic import PlainValidator, WithJsonSchema
@@ -62,7 +62,7 @@ def as_time(value: Any) -> datetime | float:
         except ValueError:
             pass
     elif type(value) in (int, float) and TIME_RANGE[0] <= value <= LARGEST_NUMBER:
-        return float(value)
+        return cast(float, value)  # a whole number stays one, since 20240301 may be a date
     raise ValueError("must be a time such as 2024-03-01T14:30:00Z, or a number of seconds since 1970")
 
 

@@ -11,7 +11,7 @@ from prometheus_client import CollectorRegistry, Counter, Histogram, Metric, gen
 from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from knowtrace.server.store import Receipt
+from knowtrace.server.appending import Receipt
 
 SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
 BINS = 10

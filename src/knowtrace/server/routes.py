@@ -15,7 +15,7 @@ from knowtrace.server.commits import Commits
 from knowtrace.server.database import Unavailable
 from knowtrace.server.fields import Key, PathName
 from knowtrace.server.limits import RECOMMENDATIONS, REQUEST_SECONDS, VIEW_LEARNERS
-from knowtrace.server.service import Service, fold_is_due
+from knowtrace.server.service import Service, catch_up_is_due
 
 T = TypeVar("T")
 Learner = Annotated[PathName, Path(description="The learner's id, percent-encoded.")]
@@ -70,8 +70,8 @@ def add_routes(app: FastAPI, service: Service, threads: Executor, page_thread: E
         """Stores all the events or none. They are on disk when the answer comes."""
         tracer = service.followers.tracer
         receipt = await in_time(commits.submit(id, lambda: schemas.submitted(body.events, tracer, "events")))
-        if fold_is_due(receipt):
-            await run(lambda: service.fold(id))
+        if catch_up_is_due(receipt):
+            await run(lambda: service.catch_up(id))
         return JSONResponse({"stored": len(receipt.stored), "duplicates": receipt.duplicates})
 
     @app.post(
@@ -125,6 +125,11 @@ def add_routes(app: FastAPI, service: Service, threads: Executor, page_thread: E
         """The class and learner views: of the learners named, or else of those most recently active."""
         page = await run(lambda: views.page(service.followers.tracer, service.store, learner), page_thread)
         return HTMLResponse(page, headers=views.HEADERS)
+
+    @app.get("/", include_in_schema=False)
+    async def index() -> dict[str, str]:
+        """For whoever opens the address that the service prints."""
+        return {"docs": "/docs", "report": "/report", "health": "/healthz", "metrics": "/metrics"}
 
     @app.get("/healthz")
     async def health() -> schemas.Health:

@@ -12,6 +12,7 @@ from knowtrace.live.answers import TIMELESS, Event
 from knowtrace.server.limits import ID_LENGTH
 
 MICROS = 1_000_000
+HOUR = 3600 * MICROS
 
 
 class Submission(NamedTuple):
@@ -69,6 +70,9 @@ class Row(NamedTuple):
 
     def repeated_by(self, submission: Submission) -> bool:
         return Row.of(submission, self.mark).event() == self.event()
+
+
+COLUMNS = ", ".join(f"e.{name}" for name in Row._fields)  # of a query that calls the events `e`
 
 
 def in_order(rows: list[Row]) -> list[Row]:

@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from datetime import datetime
 from typing import Annotated, Any, Self
 
-import numpy as np
 from fastapi.exceptions import RequestValidationError
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from knowtrace.api.tracer import Tracer
 from knowtrace.data.reading.limits import CONCEPTS_PER_EVENT
-from knowtrace.data.times import REAL_DATES, TIME_RANGE, seconds_of_numbers, to_seconds
+from knowtrace.data.times import TIME_RANGE
 from knowtrace.errors import InputError
-from knowtrace.live.answers import TIMELESS, Event, coded_extras
+from knowtrace.live.answers import TIMELESS, Event, coded_extras, live_seconds
 from knowtrace.server.fields import TEXT, ExtraValue, Key, Moment, Name, Outcome
 from knowtrace.server.limits import EXTRAS_PER_EVENT, PER_REQUEST
 from knowtrace.server.rows import Submission
@@ -70,14 +70,11 @@ class Answers(BaseModel, extra="forbid"):
 
 
 def seconds(time: datetime | float, tracer: Tracer, place: Place) -> float:
-    if isinstance(time, datetime):
-        moment = to_seconds(time)
-    else:
-        unit = tracer.provenance.reading.get("time_unit") if time < REAL_DATES else None
-        moment = float(seconds_of_numbers(np.array([time]), unit)[0])
-    if not TIME_RANGE[0] <= moment <= TIME_RANGE[1]:
-        raise refusal(place, "must lie in the years 1 to 9999")
-    return moment
+    with suppress(InputError):
+        moment = live_seconds(tracer.predictor.vocabulary, tracer.provenance.reading, time)
+        if TIME_RANGE[0] <= moment <= TIME_RANGE[1]:
+            return moment
+    raise refusal(place, "must lie in the years 1 to 9999")
 
 
 def submitted(bodies: Sequence[Question], tracer: Tracer, field: str) -> list[Submission]:

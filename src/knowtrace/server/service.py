@@ -14,14 +14,15 @@ from knowtrace.api.tracer import load
 from knowtrace.errors import InputError
 from knowtrace.live.answers import Event, coded
 from knowtrace.live.timeline import Timeline
+from knowtrace.server.appending import Receipt
 from knowtrace.server.database import Unavailable
 from knowtrace.server.followers import Followers, coded_leniently
 from knowtrace.server.metrics import Metrics
 from knowtrace.server.rows import MICROS, Submission, micros
-from knowtrace.server.store import Receipt, Store
+from knowtrace.server.store import Store
 from knowtrace.server.voiding import voided, withdraw
 
-FOLD_EVERY = 256  # events that a state may fall behind while nobody asks for a prediction
+CATCH_UP_EVERY = 256  # events that a state may fall behind while nobody asks for a prediction
 
 logger = logging.getLogger(__name__)
 
@@ -39,7 +40,7 @@ class Service:
             self.metrics.record(receipt)
         return receipts
 
-    def fold(self, name: str) -> None:
+    def catch_up(self, name: str) -> None:
         """Brings a state up to date."""
         with suppress(Unavailable), self.followers.timeline(name):  # the events are safe either way
             pass
@@ -50,8 +51,8 @@ class Service:
         void = voids | voided(database, ids)
         kept = {name: [each for each in own if each.id not in void] for name, own in answers.items()}
         for name, receipt in self.record({name: own for name, own in kept.items() if own}).items():
-            if fold_is_due(receipt):
-                self.fold(name)
+            if catch_up_is_due(receipt):
+                self.catch_up(name)
         withdraw(database, voids, ids)
 
     def predict(self, name: str, asked: Sequence[Submission]) -> list[dict[str, Any]]:
@@ -119,8 +120,8 @@ class Service:
         return followers
 
 
-def fold_is_due(receipt: Receipt) -> bool:
-    return any(row.number % FOLD_EVERY == 0 for row in receipt.stored)
+def catch_up_is_due(receipt: Receipt) -> bool:
+    return any(row.number % CATCH_UP_EVERY == 0 for row in receipt.stored)
 
 
 def moment(timeline: Timeline) -> float:

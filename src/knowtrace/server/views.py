@@ -10,10 +10,11 @@ from sqlalchemy import Connection, text
 from knowtrace.api.tracer import Tracer
 from knowtrace.data.reading.table import counted
 from knowtrace.errors import InputError
+from knowtrace.server.database import among
 from knowtrace.server.limits import VIEW_EVENTS, VIEW_LEARNERS
 from knowtrace.server.rows import Row
-from knowtrace.server.store import Store, among, events_of
-from knowtrace.server.transfer import as_log, table_of
+from knowtrace.server.store import Store, events_of
+from knowtrace.server.unloading import as_log, table_of
 
 ACTIVE = text(f"SELECT name, events FROM knowtrace_learners ORDER BY active_hour DESC LIMIT {VIEW_LEARNERS}")
 NAMED = among("SELECT name, events FROM knowtrace_learners WHERE name IN :among ORDER BY name")

@@ -7,8 +7,9 @@ from functools import partial
 
 from sqlalchemy import Connection, text
 
-from knowtrace.server.database import Database
-from knowtrace.server.store import RELEASE, among, events_of, insert
+from knowtrace.server.appending import RELEASE, insert
+from knowtrace.server.database import Database, among
+from knowtrace.server.store import events_of
 
 VOID = text("INSERT INTO knowtrace_voided (id) VALUES (:id) ON CONFLICT DO NOTHING")
 EVERY_VOIDED = text("SELECT id FROM knowtrace_voided")

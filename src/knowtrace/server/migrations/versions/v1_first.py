@@ -18,9 +18,7 @@ def upgrade() -> None:
         Column("name", Text, nullable=False, unique=True),
         Column("events", BigInteger, nullable=False),
         Column("received", BigInteger, nullable=False),  # of the last event
-        Column(
-            "active_hour", Integer, nullable=False, index=True
-        ),  # coarse, so that its index seldom changes
+        Column("active_hour", Integer, nullable=False, index=True),  # coarse, so its index seldom changes
         sqlite_autoincrement=True,
     )
     op.create_table(
