@@ -2,12 +2,13 @@
 
 import importlib
 import json
+import pickle
 import shutil
 import subprocess
 import sys
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import polars as pl
@@ -15,12 +16,11 @@ import pytest
 from sklearn.metrics import roc_auc_score
 
 import knowtrace as kt
-from knowtrace.cli import main
 from knowtrace.models import registry
 from knowtrace.models.config import Range
 from knowtrace.models.dkt import DKT
 from knowtrace.models.elo import Elo
-from knowtrace.studies import runs
+from knowtrace.studies import workers
 from knowtrace.studies.isolation import isolated
 
 PLUG_IN = """
@@ -53,7 +53,12 @@ def log():
 def fitted(monkeypatch):
     """The runs that were made. They stay in this process, since a fresh one takes seconds to start."""
     jobs = []
-    monkeypatch.setattr(runs, "isolated", lambda job: jobs.append(job) or job())
+
+    def here(job, log):
+        jobs.append(pickle.loads(job))
+        return jobs[-1].run(pickle.loads(log))
+
+    monkeypatch.setattr(workers, "isolated", here)
     return jobs
 
 
@@ -71,12 +76,6 @@ def plug_in(tmp_path, monkeypatch):
 
     yield write
     sys.modules.pop("my_model", None)
-
-
-def command(capsys, *arguments):
-    with pytest.raises(SystemExit) as stop:
-        main([str(argument) for argument in arguments])
-    return stop.value.code, *capsys.readouterr()
 
 
 @pytest.fixture
@@ -109,28 +108,29 @@ def test_figures_are_those_of_the_kept_predictions_and_models(log, tmp_path, fit
         assert paired["difference"] == pytest.approx(irt[group]["auc"] - pfa[group]["auc"])
         assert 0 < paired["interval"][0] < paired["difference"] < paired["interval"][1]
     assert pfa["all"]["against_baseline"] is None
-    test = fitted[-1].test
-    assert not set(test.learner_names) & set(fitted[-1].training.learner_names)
-    assert comparison.load("irt", 2).predict(test)["p"].equals(events.filter(fold=2)["p"])
+    tested = log.learner_names.is_in(events.filter(fold=2)["learner"].implode()).to_numpy()
+    model = comparison.load("irt", 2)
+    assert np.array_equal(model.provenance.fingerprint.trained_events(log), np.repeat(~tested, log.lengths))
+    assert model.predict(log.keep_learners(tested))["p"].equals(events.filter(fold=2)["p"])
 
 
 def test_the_logs_own_folds_are_used(log, tmp_path, fitted):
     folded = replace(log, fold=np.arange(log.learner_count) % 3 + 7)
-    assert kt.compare(folded, "elo", folds=2, out=tmp_path).summary["folds"] == [7, 8]
-    assert fitted[1].test.learner_names.equals(log.learner_names[1::3])
+    comparison = kt.compare(folded, "elo", folds=2, out=tmp_path)
+    assert comparison.summary["folds"] == [7, 8]
+    assert set(comparison.predictions("elo").filter(fold=8)["learner"]) == set(log.learner_names[1::3])
     with pytest.raises(kt.InputError, match="only 3 different"):
         kt.compare(folded, "elo", folds=4, out=tmp_path)
 
 
 def test_an_interrupted_comparison_resumes_and_takes_more_models(log, tmp_path, fitted, monkeypatch):
-    def interrupted_second(job):
+    def interrupted_second(job, log, run=workers.isolated):
         if fitted:
             raise KeyboardInterrupt
-        fitted.append(job)
-        return job()
+        return run(job, log)
 
     with monkeypatch.context() as patch:
-        patch.setattr(runs, "isolated", interrupted_second)
+        patch.setattr(workers, "isolated", interrupted_second)
         with pytest.raises(KeyboardInterrupt):
             kt.compare(log, "elo", folds=2, out=tmp_path)
     resumed = kt.compare(log, "pfa,elo", folds=2, out=tmp_path)
@@ -173,6 +173,12 @@ def test_settings_go_to_the_models_that_they_name(log, tmp_path, fitted):
     assert fitted[0].settings["forgetting"] is True
 
 
+def test_epochs_wins_over_a_plain_setting_as_in_train_but_not_over_one_models(log, tmp_path, fitted):
+    settings = {"epochs": 3, "qdkt.epochs": 2, "width": 8}
+    kt.compare(log, "dkt,qdkt,elo", folds=1, epochs=1, settings=settings, out=tmp_path)
+    assert [job.settings.get("epochs") for job in fitted] == [1, 2, None]
+
+
 @pytest.mark.parametrize(
     ("models", "options", "message"),
     [
@@ -194,9 +200,9 @@ def test_mistakes_are_refused_before_any_training(log, tmp_path, fitted, models,
 
 def test_a_failure_in_another_process_comes_back_with_its_cause():
     with pytest.raises(RuntimeError, match="ValueError: invalid literal"):
-        isolated(partial(int, "x"))
+        isolated(pickle.dumps(SimpleNamespace(run=int)), pickle.dumps("x"))
     with pytest.raises(kt.InputError, match="status 9"):
-        isolated(partial(sys.exit, 9))
+        isolated(pickle.dumps(SimpleNamespace(run=sys.exit)), pickle.dumps(9))
 
 
 def test_a_script_without_a_main_guard_gets_each_runs_own_memory(answers, tmp_path):
@@ -212,14 +218,13 @@ def test_a_script_without_a_main_guard_gets_each_runs_own_memory(answers, tmp_pa
     assert local["mean_auc"] > 0.55
 
 
-def test_the_compare_command(answers, tmp_path, fitted, capsys):
+def test_the_compare_command(answers, tmp_path, fitted, command):
     arguments = "compare", answers, "--models", "pfa,best-lr", "--folds", 2, "--out", tmp_path / "runs"
     arguments += "--set", "best-lr.weight_spread=0.1"
-    code, text, _ = command(capsys, *arguments)
-    assert code == 0
+    text = command(*arguments).out
     assert "Differences from pfa" in text
     shutil.move(answers, moved := answers.with_name("moved.csv"))
-    result = json.loads(command(capsys, "compare", moved, *arguments[2:], "--json")[1])["models"]["best-lr"]
+    result = command("compare", moved, *arguments[2:], "--json").json["models"]["best-lr"]
     assert len(fitted) == 4
     assert result["settings"]["weight_spread"] == 0.1
     assert f"{result['mean_auc']:.4f}" in text
@@ -261,26 +266,40 @@ def test_the_search_outlives_trials_that_diverge_and_defaults_outside_its_space(
     assert tuning.settings["weight_decay"] == 0
 
 
-def test_a_timeout_ends_the_search_after_the_defaults(log):
-    assert [trial["state"] for trial in kt.tune(log, "dkt", timeout=0, epochs=2).trials] == ["complete"]
+@pytest.mark.parametrize("round_size", [1, 3])
+def test_a_timeout_ends_the_search_after_the_defaults(log, round_size):
+    tuning = kt.tune(log, "dkt", timeout=0, epochs=2, round_size=round_size)
+    assert [trial["state"] for trial in tuning.trials] == ["complete"]
+
+
+def test_the_order_in_which_a_rounds_trials_finish_changes_nothing(log, monkeypatch):
+    def search(**options):
+        tuning = kt.tune(log, "dkt", trials=14, epochs=4, width=8, metric="log_loss", **options)
+        return [trial | {"seconds": 0} for trial in tuning.trials]
+
+    monkeypatch.setattr(DKT, "search_space", {"learning_rate": Range(1e-6, 1e-2, log=True)})
+    forwards, finish = search(round_size=5), workers.Serial.finish
+    assert "pruned" in {trial["state"] for trial in forwards}
+    monkeypatch.setattr(
+        workers.Serial, "finish", lambda self, jobs, log: finish(self, dict(reversed(jobs.items())), log)
+    )
+    assert search(round_size=5) == forwards
 
 
 def test_tuning_without_optuna_says_how_to_get_it(log, monkeypatch):
     monkeypatch.setitem(sys.modules, "optuna", None)
-    with pytest.raises(kt.InputError, match="pip install optuna"):
+    with pytest.raises(kt.InputError, match=r"pip install '.\[tune\]'"):
         kt.tune(log, "elo")
 
 
-def test_train_takes_the_file_that_tune_writes(answers, tmp_path, capsys):
+def test_train_takes_the_file_that_tune_writes(answers, tmp_path, command):
     config, arguments = (
         tmp_path / "best.json",
         ("tune", answers, "--model", "elo", "--trials", 4, "--test", 0.2),
     )
-    assert "Validation AUC" in command(capsys, *arguments)[1]
-    best = json.loads(command(capsys, *arguments, "--out", config, "--json")[1])["best"]
+    assert "Validation AUC" in command(*arguments).out
+    best = command(*arguments, "--out", config, "--json").json["best"]
     training = "train", answers, "--config", config, "--test", 0.2, "--out", tmp_path / "model", "--json"
-    trained = json.loads(command(capsys, *training)[1])
+    trained = command(*training).json
     assert (trained["model"], trained["validation"]["auc"]) == ("elo", best["score"])
-    code, _, message = command(capsys, *arguments, "--out", tmp_path / "best.toml")
-    assert code == 2
-    assert "ends in .json" in message
+    assert "ends in .json" in command(*arguments, "--out", tmp_path / "best.toml", status=2).err

@@ -1,5 +1,4 @@
 import json
-import pickle
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,7 +10,7 @@ import knowtrace as kt
 from knowtrace.data.datasets.xes3g5m import write_release
 from knowtrace.data.log import offsets_of
 from knowtrace.data.writing import write_table
-from knowtrace.reproduce import EXPERIMENTS, reproduce, study
+from knowtrace.reproduce import EXPERIMENTS, jobs, reproduce
 from knowtrace.reproduce.preprocessing import filtered, with_combined_concepts
 from knowtrace.reproduce.published import beside, recognise
 from knowtrace.training import loop
@@ -141,11 +140,16 @@ def test_an_interrupted_run_goes_on_from_its_last_epoch(log, tmp_path, monkeypat
     assert epochs[4:6] == [0, 3]
 
 
-def test_jobs_travel_and_forecasts_reuse_the_one_step_model(log, tmp_path, monkeypatch, capsys, undrawn):
-    monkeypatch.setattr(study, "run_all", lambda jobs: [pickle.loads(pickle.dumps(job))() for job in jobs])
-    for experiment in ("one-step", "multi-step"):
-        reproduce("xes3g5m", experiment, log, models="elo", out=tmp_path, progress=True, **QUICK)
-    assert capsys.readouterr().err.count("fitting") == 1
+def test_forecasts_reuse_the_one_step_model_unless_it_is_damaged(log, tmp_path, monkeypatch, undrawn):
+    fits, fit = [], jobs.PaperJob.fit
+    monkeypatch.setattr(jobs.PaperJob, "fit", lambda *given, **named: fits.append(1) or fit(*given, **named))
+    options = {"models": "elo", "out": tmp_path, **QUICK}
+    reproduce("xes3g5m", "one-step", log, **options)
+    reproduce("xes3g5m", "multi-step", log, values=[50], **options)
+    assert len(fits) == 1
+    next(tmp_path.glob("runs/*/model/model.json")).write_text("{")
+    reproduce("xes3g5m", "multi-step", log, values=[60], **options)
+    assert len(fits) == 2
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import typer
 
 from knowtrace.cli import (
     audit,
+    compare,
     convert,
     datasets,
     demo,
@@ -16,8 +17,8 @@ from knowtrace.cli import (
     report,
     reproduce,
     serve,
-    studies,
     train,
+    tune,
     use,
 )
 from knowtrace.cli.collector import exempt_imports
@@ -43,8 +44,8 @@ COMMANDS: tuple[Callable[..., None], ...] = (
     audit.audit,
     describe.models,
     parameters.parameters,
-    studies.compare,
-    studies.tune,
+    compare.compare,
+    tune.tune,
     report.report,
     serve.serve,
     serve.load,

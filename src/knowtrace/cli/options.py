@@ -90,6 +90,14 @@ def gather_settings(config: Path | None, assignments: list[str] | None) -> dict[
     return dict(settings)
 
 
+def checked_settings(model: str, settings: dict[str, Any], epochs: int | None) -> dict[str, Any]:
+    """Keywords for `fit` or `tune`, checked before a log is read. `--epochs` wins over the setting."""
+    from knowtrace.models.registry import model_type
+
+    model_type(model).config_type.parse(settings)
+    return settings | {"epochs": epochs or settings.get("epochs")}
+
+
 def files_read(log: str, reading: Reading) -> tuple[str | None, ...]:
     return log, reading.get("questions"), reading.get("concept_tree")
 

@@ -21,6 +21,7 @@ from knowtrace.cli.options import (
     reads_log,
 )
 from knowtrace.cli.output import print_json, print_table
+from knowtrace.cli.studies import ModelAssignments, Ray, RayCpus
 from knowtrace.errors import InputError
 
 EXPERIMENTS_HELP = (
@@ -39,12 +40,7 @@ def reproduce(
     models: Annotated[str | None, typer.Option(metavar="A,B", help="By default, the paper's.")] = None,
     folds: Annotated[int | None, typer.Option(min=1, metavar="N", help="Run the first N folds.")] = None,
     epochs: Epochs = None,
-    assignments: Annotated[
-        list[str] | None,
-        typer.Option(
-            "--set", metavar="[MODEL.]KEY=VALUE", help="A setting of one model, or all that have it."
-        ),
-    ] = None,
+    assignments: ModelAssignments = None,
     paper_settings: Annotated[
         bool, typer.Option("--paper-settings", help="Train and test as the paper does, many times slower.")
     ] = False,
@@ -61,6 +57,8 @@ def reproduce(
         "knowtrace-reproduce"
     ),
     device: Device = "auto",
+    ray: Ray = None,
+    ray_cpus: RayCpus = None,
     json: Json = False,
     reading: Reading,
 ) -> None:
@@ -90,6 +88,8 @@ def reproduce(
         seed=seed,
         device=device,
         out=out,
+        ray=ray,
+        ray_cpus=ray_cpus,
         progress=True,
     )
     summary = result.summary

@@ -133,17 +133,10 @@ def knowledge_state(study: Study) -> Findings:
     else:
         raise InputError(f"The log has no learner {study.learner!r} with at least five answers.")
     one, tables, charts = log.keep_learners(np.arange(log.learner_count) == row), [], {}
-    for trial in trials(replace(study, folds=[int(log.fold[row])]), {}, convert=False):
-        job = study.job(trial)
-        predictor = job.tracer().predictor
-        study.runs.append(
-            {
-                "model": trial.kind.name,
-                "fold": trial.protocol.fold,
-                "settings": trial.settings,
-                "folder": str(job.folder),
-            }
-        )
+    chosen = list(trials(replace(study, folds=[int(log.fold[row])]), {}, convert=False))
+    for trial, tracer in zip(chosen, study.tracers(chosen), strict=True):
+        predictor = tracer.predictor
+        study.note_run(trial, {"model": trial.kind.name}, {}, study.job(trial).folder)
         named = (
             predictor.vocabulary.adapted(one).to_frame().select(pl.col("concepts").list.first(), "correct")
         )

@@ -10,7 +10,6 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from knowtrace.api.devices import choose_device
 from knowtrace.api.storage import check_destination
 from knowtrace.api.tracer import Source
 from knowtrace.data.log import Log
@@ -24,7 +23,8 @@ from knowtrace.reproduce.published import models_of, recognise
 from knowtrace.reproduce.results import Findings, Reproduction
 from knowtrace.reproduce.statistics import statistics
 from knowtrace.reproduce.study import Study
-from knowtrace.studies.comparison import chosen_models
+from knowtrace.studies.choices import chosen_models
+from knowtrace.studies.workers import open_workers
 
 LIBRARIES = ("knowtrace", "torch", "numpy", "numba", "polars")
 LARGEST_VALUE = 1_000_000
@@ -80,12 +80,14 @@ def reproduce(
     seed: int = 0,
     device: str = "auto",
     out: str | PathLike[str] = "knowtrace-reproduce",
+    ray: str | None = None,
+    ray_cpus: int | None = None,
     progress: bool = False,
 ) -> Reproduction:
     """Runs one of a paper's experiments, and writes to `out/PAPER-EXPERIMENT`. Runs in `out` are reused.
 
     `folds` takes the first so many folds, and `learners` a seeded sample. `values` replaces the steps,
-    lengths or percentages that the experiment varies. `settings` are as in `compare`.
+    lengths or percentages that the experiment varies. `settings`, `ray` and `ray_cpus` are as in `compare`.
     """
     chosen = experiment_named(paper, experiment)
     numbers = (("seed", seed, 0), ("folds", folds, 1), ("last", last, 2), ("learners", learners, 1))
@@ -116,24 +118,25 @@ def reproduce(
         kinds = usable_models(models, chosen.models, log, notes)
         if (folds or 0) > len(tested):
             raise InputError(f"There are {len(tested)} folds, so --folds cannot be {folds}.")
-    study = Study(
-        log=log,
-        data_set=data_set,
-        kinds=kinds,
-        folds=tested[:folds],
-        values=list(dict.fromkeys(map(int, values or chosen.values))),
-        length=last or dkt2.LENGTH,
-        learner=learner,
-        settings=settings or {},
-        epochs=epochs,
-        paper_settings=paper_settings,
-        seed=seed,
-        device=str(choose_device(device)),
-        out=out,
-        progress=progress,
-        notes=notes,
-    )
-    table, charts = chosen.run(study)
+    with open_workers(device, ray, ray_cpus, progress) as workers:
+        study = Study(
+            log=log,
+            data_set=data_set,
+            kinds=kinds,
+            folds=tested[:folds],
+            values=list(dict.fromkeys(map(int, values or chosen.values))),
+            length=last or dkt2.LENGTH,
+            learner=learner,
+            settings=settings or {},
+            epochs=epochs,
+            paper_settings=paper_settings,
+            seed=seed,
+            workers=workers,
+            out=out,
+            progress=progress,
+            notes=notes,
+        )
+        table, charts = chosen.run(study)
     folder = out / f"{paper}-{experiment}"
     summary = {
         "paper": paper,
@@ -149,7 +152,7 @@ def reproduce(
             "last": study.length if paper == "dkt2" else last,
             "learners": log.learner_count,
             "paper_settings": paper_settings,
-            "device": study.device,
+            "device": workers.device,
         },
         "versions": {"python": platform.python_version(), **{name: version(name) for name in LIBRARIES}},
         "runs": study.runs,

@@ -2,24 +2,23 @@
 
 from __future__ import annotations
 
-import sys
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import polars as pl
 
-from knowtrace.api.fitting import fit
 from knowtrace.api.storage import MANIFEST
 from knowtrace.api.tracer import Tracer, load
 from knowtrace.data.digests import digest
 from knowtrace.data.log import Log
 from knowtrace.errors import InputError
 from knowtrace.evaluation.metrics import metrics
-from knowtrace.models.registry import AnyModel, register
+from knowtrace.models.registry import register
 from knowtrace.reproduce.protocols import Protocol
+from knowtrace.studies.jobs import Job
 from knowtrace.studies.runs import MODEL, Outcome
 from knowtrace.training.checkpoint import discard_checkpoint
 
@@ -29,56 +28,50 @@ Record = dict[str, Any]
 
 
 @dataclass(frozen=True, eq=False)
-class Job:
-    """Picklable, and independent of all others. Calling it gives a record per test."""
+class PaperJob(Job[list[Record]]):
+    """Gives a record per test. With no tests, it only sees to it that the model is stored."""
 
-    title: str
-    kind: type[AnyModel]
-    settings: dict[str, Any]
-    log: Log
+    folder: Path
     protocol: Protocol
     tests: tuple[Test, ...]
-    seed: int
-    device: str
-    folder: Path
-    progress: bool = False
 
-    def tracer(self) -> Tracer:
-        """The stored model, or one that is trained now, from its last whole epoch."""
+    def folder_of(self, test: Test) -> Path:
+        return self.folder / f"test-{digest(repr(test))[:12]}"
+
+    def stored(self) -> list[Record] | None:
+        if not self.tests:
+            return [] if self.stored_tracer("cpu") else None
+        outcomes = [Outcome.stored(self.folder_of(test)) for test in self.tests]
+        return [{**each.record, "reused": True} for each in outcomes if each] if all(outcomes) else None
+
+    def stored_tracer(self, device: str) -> Tracer | None:
+        """None if the model is missing or damaged."""
         register(self.kind.name)(self.kind)
-        if (self.folder / MODEL / MANIFEST).is_file():
-            try:
-                return load(self.folder / MODEL, self.device)
-            except InputError:
-                (self.folder / MODEL / MANIFEST).unlink()  # damaged
-        self.say("fitting")
-        tracer = fit(
-            self.protocol.split(self.log)[0],
-            self.kind.name,
-            seed=self.seed,
-            device=self.device,
-            checkpoints=self.folder,
-            recipe=self.protocol,
-            **self.settings,
-        )
+        try:
+            return load(self.folder / MODEL, device)
+        except InputError:
+            return None
+
+    def tracer(self, log: Log) -> Tracer:
+        """The stored model, or one that is trained now, from its last whole epoch."""
+        if tracer := self.stored_tracer(self.device):
+            return tracer
+        (self.folder / MODEL / MANIFEST).unlink(missing_ok=True)  # a save would not replace a damaged one
+        tracer = self.fit(self.protocol.split(log)[0], checkpoints=self.folder, recipe=self.protocol)
         if self.protocol.saves_model:
             tracer.save(self.folder / MODEL)
             discard_checkpoint(self.folder)
         return tracer
 
-    def __call__(self) -> list[Record]:
-        tracer, records = None, []
+    def run(self, log: Log) -> list[Record]:
+        tracer, records = None if self.tests else self.tracer(log), []
         for test in self.tests:
-            folder = self.folder / f"test-{digest(repr(test))[:12]}"
-            outcome = Outcome.stored(folder)
+            outcome = Outcome.stored(self.folder_of(test))
             reused = outcome is not None
             if outcome is None:
                 started = time.process_time()
-                try:
-                    tracer = tracer or self.tracer()
-                    predictions = test(tracer, self.protocol.split(self.log)[1])
-                except InputError as error:
-                    raise InputError(f"{self.title}: {error}") from None
+                tracer = tracer or self.tracer(log)
+                predictions = test(tracer, self.protocol.split(log)[1])
                 fusions = predictions.drop("learner", "correct")
                 record = {
                     "test": repr(test),
@@ -87,16 +80,7 @@ class Job:
                     "training": tracer.provenance.training,
                 }
                 outcome = Outcome(record, predictions)
-                outcome.store(folder)
-            records.append({**outcome.record, "reused": reused, "folder": str(folder)})
+                outcome.store(self.folder_of(test))
+            records.append({**outcome.record, "reused": reused})
         discard_checkpoint(self.folder)
-        self.say("done" if tracer else "already done")
         return records
-
-    def say(self, state: str) -> None:
-        if self.progress:
-            print(f"{self.title}: {state}", file=sys.stderr, flush=True)
-
-
-def run_all(jobs: Sequence[Job]) -> list[list[Record]]:
-    return [job() for job in jobs]

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
-from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 from uuid import uuid4
 
 import polars as pl
 
-from knowtrace.api.fitting import configure
-from knowtrace.data.digests import digest, log_digest
+from knowtrace.api.preconditions import configure
+from knowtrace.api.tracer import Tracer, load
+from knowtrace.data.digests import digest
 from knowtrace.data.log import Log
 from knowtrace.models.registry import AnyModel
 from knowtrace.reproduce import all_in_one
-from knowtrace.reproduce.jobs import Job, Test, run_all
+from knowtrace.reproduce.jobs import PaperJob, Test
 from knowtrace.reproduce.protocols import Protocol
-from knowtrace.studies.comparison import settings_by_model
-from knowtrace.studies.digests import code_digest
-from knowtrace.studies.runs import importable
+from knowtrace.studies.choices import settings_by_model
+from knowtrace.studies.digests import code_digest, study_digest
+from knowtrace.studies.jobs import importable
+from knowtrace.studies.runs import MODEL
+from knowtrace.studies.workers import Serial, Workers, run_all
 
 Labels = dict[str, Any]
 SCORES = ("folds", "events", "auc", "auc_sd", "accuracy", "rmse")
@@ -43,7 +45,7 @@ def code_of(kind: type[AnyModel]) -> str:
     """The digest of the code behind a model's runs. Without a file, they hold for this class alone."""
     if not importable(kind):
         return uuid4().hex
-    return code_digest(Job.__module__, all_in_one.__name__, kind.__module__)
+    return code_digest(PaperJob.__module__, all_in_one.__name__, kind.__module__)
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class Study:
     epochs: int | None
     paper_settings: bool
     seed: int
-    device: str
+    workers: Workers
     out: Path
     progress: bool
     notes: list[str] = field(default_factory=list)
@@ -80,41 +82,50 @@ class Study:
         self, kind: type[AnyModel], usual: Mapping[str, Any], variant: Mapping[str, Any] | None = None
     ) -> dict[str, Any]:
         """The experiment's `usual` ones where the model has them, then the user's, then the variant's."""
-        usual = {"content": "none", **usual, **({} if self.epochs is None else {"epochs": self.epochs})}
         known = {name for each in self.kinds for name in each.config_type.model_fields}
-        taken = {name: value for name, value in usual.items() if name in known}
-        chosen = settings_by_model(self.kinds, {**taken, **self.settings}, None)[kind.name]
+        taken = {name: value for name, value in {"content": "none", **usual}.items() if name in known}
+        chosen = settings_by_model(self.kinds, {**taken, **self.settings}, self.epochs)[kind.name]
         return configure(kind, {**chosen, **(variant or {})}, None, None).model_dump(mode="json")
 
     @cached_property
     def key(self) -> str:
-        return digest(log_digest(self.log), self.seed, self.device, version("knowtrace"))
+        return study_digest(self.log, self.seed, self.workers.device)
 
-    def job(self, trial: Trial) -> Job:
+    def job(self, trial: Trial) -> PaperJob:
         name, fold = trial.kind.name, trial.protocol.fold
         key = digest(self.key, code_of(trial.kind), name, trial.settings, repr(trial.protocol))
-        return Job(
-            ", ".join(
-                [name, *(f"{label}: {value}" for label, value in trial.labels.items()), f"fold {fold}"]
-            ),
+        labels = (f"{label}: {value}" for label, value in trial.labels.items())
+        return PaperJob(
+            ", ".join([name, *labels, f"fold {fold}"]),
             trial.kind,
             trial.settings,
-            self.log,
+            self.seed,
+            self.workers.device,
+            self.out / "runs" / f"{name}-fold{fold}-{key[:16]}",
             trial.protocol,
             tuple(test for _, test in trial.tests),
-            self.seed,
-            self.device,
-            self.out / "runs" / f"{name}-fold{fold}-{key[:16]}",
-            self.progress,
         )
+
+    def tracers(self, trials: Sequence[Trial]) -> list[Tracer]:
+        """The models of trials whose protocol saves them."""
+        jobs = [replace(self.job(trial), tests=()) for trial in trials]
+        run_all(self.workers, jobs, self.log, self.progress)
+        device = self.workers.device if isinstance(self.workers, Serial) else "cpu"
+        return [load(job.folder / MODEL, device) for job in jobs]
+
+    def note_run(self, trial: Trial, row: Labels, record: Mapping[str, Any], folder: Path) -> None:
+        place = {"fold": trial.protocol.fold, "settings": trial.settings}
+        self.runs.append({**row, **place, **record, "folder": str(folder)})
 
     def table(self, trials: Iterable[Trial], by_fusion: bool = False) -> pl.DataFrame:
         """Means over folds. Without `by_fusion`, a test's first score stands for it."""
         trials, rows = list(trials), []
-        for trial, records in zip(trials, run_all([self.job(trial) for trial in trials]), strict=True):
-            for (labels, _), record in zip(trial.tests, records, strict=True):
+        jobs = [self.job(trial) for trial in trials]
+        results = run_all(self.workers, jobs, self.log, self.progress)
+        for trial, job, records in zip(trials, jobs, results, strict=True):
+            for (labels, test), record in zip(trial.tests, records, strict=True):
                 row = {"model": trial.kind.name, **trial.labels, **labels}
-                self.runs.append({**row, "fold": trial.protocol.fold, "settings": trial.settings, **record})
+                self.note_run(trial, row, record, job.folder_of(test))
                 scores = list(record["scores"].items())
                 for fusion, figures in scores if by_fusion else scores[:1]:
                     shown = {name: figures[name] for name in ("events", "auc", "accuracy", "rmse")}

@@ -145,5 +145,5 @@ def auxiliary(study: Study) -> Findings:
         first = next((each for each in every if each.labels == {"content": content, "fusion": "early"}), None)
         if first and len(study.log.bank.questions) > 1:
             title = f"What {first.kind.name} learned from {content}"
-            charts[name] = learned_map(study.job(first).tracer(), study.log.bank, study.seed, title)
+            charts[name] = learned_map(study.tracers([first])[0], study.log.bank, study.seed, title)
     return table, charts

@@ -1,14 +1,21 @@
-"""The digest of the code behind a result."""
+"""The digests of the data and the code behind a result."""
 
 from __future__ import annotations
 
 import ast
 import hashlib
 import sys
+from importlib.metadata import version
 from importlib.util import resolve_name
 from pathlib import Path
 
-from knowtrace.data.digests import digest
+from knowtrace.data.digests import digest, log_digest
+from knowtrace.data.log import Log
+
+
+def study_digest(log: Log, seed: int, device: str) -> str:
+    """Of what all runs of a study depend on."""
+    return digest(log_digest(log), seed, device, version("knowtrace"))
 
 
 def code_digest(*modules: str) -> str:

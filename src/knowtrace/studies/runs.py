@@ -3,19 +3,19 @@
 from __future__ import annotations
 
 import json
+import shutil
 import time
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import polars as pl
 
-from knowtrace.api.fitting import fit
 from knowtrace.api.storage import MANIFEST
-from knowtrace.data.log import Log
+from knowtrace.data.log import Floats, Log
 from knowtrace.data.writing import replacing, write_table
-from knowtrace.models.registry import AnyModel, register
-from knowtrace.studies.isolation import isolated, peak_megabytes
+from knowtrace.studies.isolation import peak_megabytes
+from knowtrace.studies.jobs import Job, importable
 
 RECORD, PREDICTIONS, MODEL = "run.json", "predictions.parquet", "model"
 
@@ -23,7 +23,7 @@ RECORD, PREDICTIONS, MODEL = "run.json", "predictions.parquet", "model"
 @dataclass(frozen=True, eq=False)
 class Outcome:
     record: dict[str, Any]
-    predictions: pl.DataFrame  # of every test event, as from `Tracer.predict`
+    predictions: pl.DataFrame
 
     def store(self, folder: Path) -> None:
         """The record comes last, so a folder that has one is complete."""
@@ -32,10 +32,8 @@ class Outcome:
             file.write(json.dumps(self.record, indent=1).encode())
 
     @classmethod
-    def stored(cls, folder: Path, with_model: bool = False) -> Outcome | None:
+    def stored(cls, folder: Path) -> Outcome | None:
         """None if the folder is incomplete or damaged."""
-        if with_model and not (folder / MODEL / MANIFEST).is_file():
-            return None
         try:
             record = json.loads((folder / RECORD).read_bytes())
             return cls(record, pl.read_parquet((folder / PREDICTIONS).read_bytes()))
@@ -44,40 +42,49 @@ class Outcome:
 
 
 @dataclass(frozen=True, eq=False)
-class Run:
-    """A picklable job that holds all it needs. Call it anywhere for its outcome."""
+class Tested:
+    p: Floats  # of every test event
+    fit_seconds: float
+    peak_mb: float | None
+    reused: bool
 
-    kind: type[AnyModel]  # the class, since unpickling it imports a plug-in's module
-    settings: dict[str, Any]
-    training: Log
-    test: Log
-    seed: int
-    device: str
-    save_in: Path | None = None
+    @classmethod
+    def of(cls, outcome: Outcome, reused: bool) -> Tested:
+        record = outcome.record
+        return cls(outcome.predictions["p"].to_numpy(), record["fit_seconds"], record["peak_mb"], reused)
 
-    def __call__(self) -> Outcome:
-        register(self.kind.name)(self.kind)
+
+@dataclass(frozen=True, eq=False)
+class Run(Job[Tested]):
+    """Trains without a fold's learners, and keeps what `Tracer.predict` gives for them."""
+
+    folder: Path
+    fold: int
+    keep_model: bool
+
+    measures_memory: ClassVar[bool] = True
+
+    def stored(self) -> Tested | None:
+        if not importable(self.kind) or (self.keep_model and not (self.folder / MODEL / MANIFEST).is_file()):
+            return None
+        outcome = Outcome.stored(self.folder)
+        return Tested.of(outcome, reused=True) if outcome else None
+
+    def run(self, log: Log) -> Tested:
+        training, test = log.split_fold(self.fold)
+        del log  # or the peak would count it twice
+        shutil.rmtree(self.folder / MODEL, ignore_errors=True)  # it would not match the new predictions
         started = time.perf_counter()
-        tracer = fit(self.training, self.kind.name, seed=self.seed, device=self.device, **self.settings)
+        tracer = self.fit(training)
         record = {
             "model": tracer.name,
             "settings": self.settings,
             "fit_seconds": time.perf_counter() - started,
-            "peak_mb": peak_megabytes(),
+            "peak_mb": peak_megabytes() if importable(self.kind) else None,
             "training": tracer.provenance.training,
         }
-        if self.save_in:
-            tracer.save(self.save_in)
-        return Outcome(record, tracer.predict(self.test))
-
-    def measure(self) -> Outcome:
-        """Runs in a fresh process, if one can import the model. Otherwise the peak memory is unknown."""
-        if importable(self.kind):
-            return isolated(self)
-        outcome = self()
-        return replace(outcome, record={**outcome.record, "peak_mb": None})
-
-
-def importable(kind: type[AnyModel]) -> bool:
-    """False for a model that is defined in a notebook, in the running script or inside a function."""
-    return kind.__module__ != "__main__" and "<locals>" not in kind.__qualname__
+        if self.keep_model:
+            tracer.save(self.folder / MODEL)
+        outcome = Outcome(record, tracer.predict(test))
+        outcome.store(self.folder)
+        return Tested.of(outcome, reused=False)

@@ -6,32 +6,23 @@ import json
 import math
 import sys
 import time
-from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from knowtrace.api.devices import choose_device
-from knowtrace.api.fitting import check_learnable, configure, fit
 from knowtrace.api.holdout import hold_out
+from knowtrace.api.preconditions import check_learnable, configure
 from knowtrace.api.tracer import Source
 from knowtrace.data.reading import read_log
 from knowtrace.data.writing import replacing
 from knowtrace.errors import InputError
 from knowtrace.models import DEFAULT_MODEL
-from knowtrace.models.config import Range, SearchSpace
 from knowtrace.models.predictor import check_needs
 from knowtrace.models.registry import model_type
-from knowtrace.training.epochs import Epoch
-
-if TYPE_CHECKING:
-    from optuna import Study, Trial
-
-COST_SIGNS = {"auc": -1, "log_loss": 1}
-UNGUIDED_TRIALS = 5  # before the sampler and the pruner have enough to go on
-UNPRUNED_EPOCHS = 2
+from knowtrace.studies.search import COST_SIGNS, Search
+from knowtrace.studies.trials import UNGUIDED_TRIALS, new_study
+from knowtrace.studies.workers import open_workers
 
 
 @dataclass(frozen=True)
@@ -58,10 +49,6 @@ class Tuning:
             file.write(json.dumps({"model": self.model, **self.settings}, indent=2).encode() + b"\n")
 
 
-class Pruned(Exception):
-    pass
-
-
 def tune(
     log: Source,
     model: str | None = None,
@@ -75,6 +62,9 @@ def tune(
     epochs: int | None = None,
     seed: int = 0,
     device: str = "auto",
+    ray: str | None = None,
+    ray_cpus: int | None = None,
+    round_size: int | None = None,
     progress: bool = False,
     **settings: Any,
 ) -> Tuning:
@@ -82,9 +72,15 @@ def tune(
 
     `settings` stay as given. The learners of `test` or `test_fold` take no part. After `timeout` seconds no
     trial starts, and one under way ends with its epoch; the first always finishes.
+
+    Trials are chosen `round_size` at a time: by default one, or five on the `ray` cluster at that address.
     """
     if trials < 1 or seed < 0 or metric not in COST_SIGNS:
         raise InputError("Tuning needs --trials from 1 up, a --seed from 0 up, and --metric auc or log_loss.")
+    if round_size is None:
+        round_size = 1 if ray is None else UNGUIDED_TRIALS
+    if round_size < 1:
+        raise InputError(f"--round-size must be at least 1, not {round_size}.")
     study = new_study(seed)
     kind = model_type(model or DEFAULT_MODEL)
     defaults = configure(kind, settings, epochs, None).model_dump(mode="json")
@@ -94,92 +90,30 @@ def tune(
         raise InputError(
             f"{kind.name} has nothing to search: its search space is empty or all fixed by --set."
         )
-    choose_device(device)
     log = read_log(log)
     check_needs(kind.name, kind.needs, log)
     training = hold_out(log if last is None else log.last(last), test, test_fold, None, seed).training
     check_learnable(training, training.answered)
-    deadline = math.inf if timeout is None else time.monotonic() + timeout
 
-    def watch(trial: Trial, epoch: Epoch) -> None:
-        trial.report(epoch.cost(metric), epoch.number)
-        if trial.number and (trial.should_prune() or time.monotonic() > deadline):
-            raise Pruned
-
-    def attempt(trial: Trial, tried: dict[str, Any]) -> dict[str, Any]:
-        try:
-            tracer = fit(
-                training, kind.name, seed=seed, device=device, on_epoch=partial(watch, trial), **tried
-            )
-        except Pruned:
-            return {"state": "pruned"}
-        except InputError as error:  # it diverged, or its settings do not go together
-            return {"state": "failed", "error": str(error)}
-        if (score := tracer.provenance.training["validation"][metric]) is None:
-            raise InputError(f"The validation learners have too few answers to give {metric}. Add learners.")
-        return {"state": "complete", "score": score}
-
-    # A default outside the search space is still tried, but the sampler cannot learn from it.
-    searchable = {name: values for name, values in space.items() if holds(values, defaults[name])}
-    study.enqueue_trial({name: defaults[name] for name in searchable})
-    done: list[dict[str, Any]] = []
+    search = Search(study, kind, {name: defaults[name] for name in (*given, *space)}, space, metric, seed)
     try:
-        while len(done) < trials and (not done or time.monotonic() < deadline):
-            trial, started = study.ask(), time.perf_counter()
-            tried = {name: defaults[name] for name in (*given, *space)}
-            tried |= suggestions(trial, space if done else searchable)
-            record = {"number": trial.number, "settings": tried, "score": None, "error": None}
-            done.append(record | attempt(trial, tried) | {"seconds": time.perf_counter() - started})
-            tell(study, trial, done[-1], metric)
-            if progress:
-                print(describe(done[-1], metric), file=sys.stderr)
+        with open_workers(device, ray, ray_cpus, progress) as workers:
+            deadline = math.inf if timeout is None else time.time() + timeout
+            for first in range(0, trials, round_size):
+                if first and time.time() > deadline:
+                    break
+                jobs = search.ask(min(round_size, trials - first), workers.device, deadline)
+                for number, ending in workers.finish(jobs, training):
+                    if (record := search.tell(number, jobs[number].settings, ending)) and progress:
+                        print(describe(record, metric), file=sys.stderr)
     except KeyboardInterrupt:
-        if not (progress and any(each["state"] == "complete" for each in done)):
+        if not (progress and search.complete()):
             raise
         print("Interrupted: keeping the best trial so far.", file=sys.stderr)
-    if not any(each["state"] == "complete" for each in done):
+    done = sorted(search.records, key=lambda record: record["number"])
+    if not search.complete():
         raise InputError(f"No trial of {kind.name} finished. The first said: {done[0]['error']}")
     return Tuning(kind.name, metric, done)
-
-
-def new_study(seed: int) -> Study:
-    try:
-        import optuna
-    except ImportError:
-        raise InputError("Tuning needs Optuna. Install it with: pip install optuna") from None
-    verbosity = optuna.logging.get_verbosity()
-    optuna.logging.set_verbosity(optuna.logging.WARNING)
-    try:
-        return optuna.create_study(
-            sampler=optuna.samplers.TPESampler(n_startup_trials=UNGUIDED_TRIALS, seed=seed % 2**32),
-            pruner=optuna.pruners.MedianPruner(
-                n_startup_trials=UNGUIDED_TRIALS, n_warmup_steps=UNPRUNED_EPOCHS
-            ),
-        )
-    finally:
-        optuna.logging.set_verbosity(verbosity)
-
-
-def holds(values: Range | Sequence[Any], value: Any) -> bool:
-    return values.low <= value <= values.high if isinstance(values, Range) else value in values
-
-
-def suggestions(trial: Trial, space: SearchSpace) -> dict[str, Any]:
-    return {
-        name: trial.suggest_float(name, values.low, values.high, log=values.log)
-        if isinstance(values, Range)
-        else trial.suggest_categorical(name, values)
-        for name, values in space.items()
-    }
-
-
-def tell(study: Study, trial: Trial, record: dict[str, Any], metric: str) -> None:
-    from optuna.trial import TrialState
-
-    if record["state"] == "complete":
-        study.tell(trial, COST_SIGNS[metric] * record["score"])
-    else:  # the sampler steers away from pruned trials, and would ignore failed ones
-        study.tell(trial, state=TrialState.PRUNED)
 
 
 def describe(record: dict[str, Any], metric: str) -> str:
