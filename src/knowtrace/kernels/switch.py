@@ -1,4 +1,4 @@
-"""The switch for the GPU's fast paths. None has passed on a real GPU yet, so each is off until it is named."""
+"""The switch for the GPU's fast paths. None has passed on a real GPU yet, so each is off unless named."""
 
 from __future__ import annotations
 
