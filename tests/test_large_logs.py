@@ -82,6 +82,9 @@ def test_training_by_parts_holds_few_events_at_once_and_learns_as_well(log, cut_
     streamed = kt.fit(training, name, epochs=4)
     assert max(map(len, taken)) < 0.6 * len(training)
     assert streamed.predictor.vocabulary.questions == whole.predictor.vocabulary.questions
+    if name == "histkt":
+        counts = [tracer.predictor.model.questions.answers.tolist() for tracer in (streamed, whole)]
+        assert counts[0] == counts[1]
     for key in "events", "learners":
         assert streamed.provenance.training[key] == whole.provenance.training[key]
     assert streamed.evaluate(test)["auc"] == pytest.approx(whole.evaluate(test)["auc"], abs=0.01)

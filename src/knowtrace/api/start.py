@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -51,7 +51,8 @@ class Start:
         vocabulary, config = for_training(vocabulary.grown(log, ~held), config, log.bank, fresh=not earlier)
         folds = np.zeros(log.learner_count, np.int8)
         folds[learners] = dealt_folds(log.learner_names[learners], seed)
-        training = Encoder(log, vocabulary, new, folds, recipe.posed)(sampled)
+        encoder = Encoder(log, vocabulary, new, folds, recipe.posed)
+        training = replace(encoder(sampled), others=lambda: encoder.parts(np.setdiff1d(learners, sampled)))
 
         network = kind(config, vocabulary.sizes)
         if earlier:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import numpy as np
 import polars as pl
@@ -120,6 +122,7 @@ class Examples:
     first_try: Mask
     shows_mastery: Mask  # first tries; and retries too where each question is a concept of its own
     earlier: Ints  # how many answers came before each query, those of its own bundle included
+    others: Callable[[], Iterable[Examples]] = tuple  # where these are a sample of the training learners
 
     @classmethod
     def of(cls, log: Log, vocabulary: Vocabulary, wanted: Mask, folds: Ints | None = None) -> Examples:
@@ -129,6 +132,10 @@ class Examples:
         shows_mastery = first | vocabulary.questions_are_concepts
         every = cls(histories, queries, np.array(log.correct), first, shows_mastery, log.history_lengths())
         return every if wanted.all() else every.select(wanted)
+
+    def with_others(self) -> Iterator[Examples]:
+        """These, and then the rest of the training learners, a part at a time."""
+        return chain([self], self.others())
 
     def select(self, index: Ints | Mask) -> Examples:
         parts = self.answers[index], self.first_try[index], self.shows_mastery[index], self.earlier[index]

@@ -42,7 +42,10 @@ class Model(nn.Module, ABC, Generic[ConfigT, Known]):
         self.sizes = sizes
 
     def prepare(self, training: Examples) -> None:
-        """Fits what takes no gradient, into buffers. It sees training learners only."""
+        """Fits what takes no gradient, into buffers. It sees training learners only.
+
+        Of a large log, a gradient model gets a sample; `training.with_others()` goes through them all.
+        """
 
     @abstractmethod
     def advance(self, events: Events, state: State) -> Trace[Known]:

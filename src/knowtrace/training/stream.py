@@ -13,7 +13,7 @@ from knowtrace.data.log import Ints, Log, Mask, part_bounds, spans
 from knowtrace.data.vocabulary import Vocabulary
 from knowtrace.training.team import Team
 
-SAMPLE_PARTS = 8  # what is fitted before the first step sees at most this many
+SAMPLE_PARTS = 8  # the most that a gradient model's `prepare` holds at once
 
 
 def sample(log: Log, learners: Ints, seed: int) -> Ints:
@@ -37,6 +37,10 @@ class Encoder:
         part = self.log.take_learners(learners)
         wanted = self.wanted[spans(self.log.offsets[learners], part.lengths)]
         return self.posed(Examples.of(part, self.vocabulary, wanted, self.folds[learners]))
+
+    def parts(self, learners: Ints) -> Iterator[Examples]:
+        bounds = part_bounds(self.log.lengths[learners])
+        return (self(learners[first:last]) for first, last in bounds if last > first)
 
 
 @dataclass(frozen=True, eq=False)

@@ -23,7 +23,7 @@ def fit_difficulties(history: History, training: Examples, kind: Array, by_histo
         kind,
         training.answers.astype(np.int8),
     )
-    questions, concepts = (
+    questions, concepts = history.out_of_fold or (
         np.repeat(table.numpy()[None], 1 + FOLDS, 0) for table in (history.questions, history.concepts)
     )
     for fold in range(1 + FOLDS):  # no learner is in fold 0, so its tables hold everyone

@@ -75,9 +75,6 @@ class HistKT(Model[HistKTConfig, Known]):
 
     def prepare(self, training: Examples) -> None:
         """When training goes on from a saved model, tables grow and the regressions stay."""
-        items = training.queries.items
-        self.questions.count(items.question)
-        self.concepts.count(items.sets[items.concept_set].ravel())
         if self.content and self.content_ease:
             self.content_ease.fit(self.content, training)
         if self.config.neighbours:
@@ -104,11 +101,15 @@ class HistKT(Model[HistKTConfig, Known]):
             plain = no_tables(events, targets, state)
             return torch.stack([plain[:, FIRST_KIND:].argmax(1), self.plain(self.plain_scaler(plain))], 1)
 
-        if self.config.difficulty:
-            kinds, logits = collect(
-                kind_and_logit, training.histories, training.queries, self.config.run_length
-            ).T
-            fit_difficulties(self.history, training, kinds.astype(np.int64), logits)
+        for part in training.with_others():
+            items = part.queries.items
+            self.questions.count(items.question)
+            self.concepts.count(items.sets[items.concept_set].ravel())
+            if self.config.difficulty and len(part.answers):
+                kinds, logits = collect(
+                    kind_and_logit, part.histories, part.queries, self.config.run_length
+                ).T
+                fit_difficulties(self.history, part, kinds.astype(np.int64), logits)
         if first_time:
             full = features(self.history, training.queries.select(sample))
             self.regression.fit(self.scaler.fit(full, used), answers(sample))
