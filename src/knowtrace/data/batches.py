@@ -4,12 +4,15 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
 
-from knowtrace.data.encoding import Histories, Queries
+from knowtrace.data.devices import CPU
+from knowtrace.data.encoding import Histories, ItemTable, Queries
 from knowtrace.data.log import Ints, spans
+from knowtrace.data.resident import Resident, resident
 from knowtrace.data.tensors import Events, Targets
 
 LENGTH_JITTER = 0.1
@@ -31,13 +34,15 @@ class Group:
     cuts: Ints
 
 
-def events_at(histories: Histories, starts: Ints, lengths: Ints) -> Events:
+def events_at(
+    histories: Histories, starts: Ints, lengths: Ints, items: ItemTable | Resident | None = None
+) -> Events:
     """The runs of the given lengths, side by side."""
     step = np.arange(lengths.max())
     real = step < lengths[:, None]
     index = np.where(real, starts[:, None] + step, 0)
     return Events(
-        histories.items.take(index),
+        (items or histories.items).take(index),
         torch.from_numpy(histories.correct[index].astype(np.int64)),
         torch.from_numpy(histories.after[index].astype(np.int64)),
         torch.from_numpy(real),
@@ -50,6 +55,7 @@ class Batcher:
     def __init__(self, histories: Histories, queries: Queries, batch_events: int, run_length: int) -> None:
         self.histories, self.queries = histories, queries
         self.batch_events, self.run_length = batch_events, run_length
+        self.resident = cache(resident)
         # One number line for all learners, with a slot for every value that `seen` can take.
         self.first_slot = histories.offsets[:-1] + np.arange(len(histories.offsets) - 1)
         slots = self.first_slot[queries.learner] + queries.seen
@@ -80,8 +86,9 @@ class Batcher:
             groups.append(Group(members, np.arange(runs + 1) * longest // runs))
         return groups if rng is None else [groups[place] for place in rng.permutation(len(groups))]
 
-    def batches(self, group: Group) -> Iterator[Batch]:
+    def batches(self, group: Group, device: torch.device = CPU) -> Iterator[Batch]:
         """A group's runs in order. Learners whose history has ended drop off the bottom."""
+        answered, asked = (self.resident(part.items, device) for part in (self.histories, self.queries))
         for start, end in zip(group.cuts[:-1], group.cuts[1:], strict=True):
             learners = group.learners[self.lengths[group.learners] > start] if start else group.learners
             ends = np.minimum(self.lengths[learners], end)
@@ -91,9 +98,11 @@ class Batcher:
             counts = np.searchsorted(self.slots, self.first_slot[learners] + ends, "right") - first
             queries = self.order[spans(first, counts)]
             targets = Targets(
-                self.queries.items.take(queries),
+                asked.take(queries),
                 torch.from_numpy(np.repeat(np.arange(len(learners)), counts)),
                 torch.from_numpy(self.queries.seen[queries].astype(np.int64) - start),
             )
-            events = events_at(self.histories, self.histories.offsets[learners] + start, ends - start)
-            yield Batch(events, targets, queries)
+            events = events_at(
+                self.histories, self.histories.offsets[learners] + start, ends - start, answered
+            )
+            yield Batch(events.to(device), targets.to(device), queries)

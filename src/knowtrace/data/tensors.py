@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, fields, replace
+from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Self
 
 import torch
 from torch import Tensor
+
+from knowtrace.data.devices import sent
 
 FOLDS = 10
 
@@ -14,9 +17,18 @@ FOLDS = 10
 @dataclass(frozen=True)
 class Tensors:
     def to(self, device: torch.device) -> Self:
-        if device.type == "cpu":
-            return self
-        return replace(self, **{part.name: getattr(self, part.name).to(device) for part in fields(self)})
+        return self if device.type == "cpu" else self.renewed(lambda _, tensor: sent(tensor, device))
+
+    def renewed(self, function: Callable[[str, Tensor], Tensor], path: str = "") -> Self:
+        """With `function(path, tensor)` in the place of each tensor, however deep it lies."""
+        return type(self)(
+            *(
+                part.renewed(function, f"{path}{name}.")
+                if isinstance(part, Tensors)
+                else function(path + name, part)
+                for name, part in vars(self).items()
+            )
+        )
 
 
 @dataclass(frozen=True)

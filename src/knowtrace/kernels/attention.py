@@ -53,7 +53,8 @@ def plain_attention(
     """
     rows, per_row, steps, bounds, offsets = spans
     regular, width = rows * per_row, q.shape[-1]
-    slot = torch.arange(int(offsets.diff().max()), device=q.device)
+    # On a GPU, reading the most probes in a row is a wait.
+    slot = torch.arange(int(offsets.diff().max()) if len(q) > regular else 0, device=q.device)
     probes = (regular + offsets[:-1, None] + slot).clamp(max=len(q) - 1)
     index = torch.cat([torch.arange(regular, device=q.device).view(rows, per_row), probes], dim=1)
 
@@ -77,7 +78,9 @@ def plain_attention(
     if rule.own:
         mixed = mixed + weights[..., -1:] * by_head(v[index])
     mixed = mixed.transpose(1, 2).flatten(2)
-    return torch.cat([mixed[:, :per_row].flatten(0, 1), mixed[:, per_row:][slot < offsets.diff()[:, None]]])
+    probe = torch.arange(len(q) - regular, device=q.device)
+    row = torch.searchsorted(offsets, probe, right=True) - 1
+    return torch.cat([mixed[:, :per_row].flatten(0, 1), mixed[row, per_row + probe - offsets[row]]])
 
 
 def _softmax(logits: Tensor, permitted: Tensor) -> Tensor:

@@ -68,7 +68,11 @@ def plain_graph(
         return torch.lerp((given[2] + reset * held[2]).tanh(), h, update)
 
     # A step's terms are tens of times its state, so the backward pass works them out again.
-    advanced = partial(checkpoint, stepped, use_reentrant=False) if torch.is_grad_enabled() else stepped
+    advanced = (
+        partial(checkpoint, stepped, use_reentrant=False, preserve_rng_state=False)
+        if torch.is_grad_enabled()
+        else stepped
+    )
     states = [start]
     for step in range(concepts.shape[1]):
         states.append(advanced(states[-1], step))

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from knowtrace.data.devices import on_host
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.kernels import tally
@@ -30,14 +31,14 @@ Flat = tuple[Array, Array, Array, Array, Array]
 def flat(items: Items, tables: tuple[Array, Array]) -> Flat:
     """What the state machine reads of items, with one leading axis."""
     axes = items.question.dim()
-    fold = items.fold if len(tables[0]) > 1 else torch.zeros_like(items.fold)
+    fold = items.fold if len(tables[0]) > 1 else torch.zeros_like(on_host(items.fold))
     parts = (items.question, items.concepts, items.weights, items.time, fold)
-    return cast(Flat, tuple(part.flatten(0, axes - 1).cpu().numpy() for part in parts))
+    return cast(Flat, tuple(on_host(part).flatten(0, axes - 1).numpy() for part in parts))
 
 
 def record_keys(items: Items) -> Array:
     """[..., 2 + K]: the keys of an item's learner, question and concept records."""
-    question, concepts = items.question_key.cpu().numpy()[..., None], items.concept_keys.cpu().numpy()
+    question, concepts = on_host(items.question_key).numpy()[..., None], on_host(items.concept_keys).numpy()
     return np.concatenate([np.ones_like(question), 4 * question, 4 * concepts + 2 * (concepts > 0)], axis=-1)
 
 
@@ -76,7 +77,7 @@ class History(nn.Module):
         )
         tables = self.tables()
         items = flat(events.items, tables)
-        correct = events.correct.flatten().cpu().numpy()
+        correct = on_host(events.correct).flatten().numpy()
         tally.record(ledger.records, slots, before, correct, *items, self.base.numpy(), *tables)
         return Run(ledger, before, items, tables)
 

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from knowtrace.data.devices import CPU, on_host
 from knowtrace.data.tensors import Events, Targets
 from knowtrace.kernels.ledger import insert, recall
 from knowtrace.layers.state import State
@@ -32,8 +33,8 @@ class Ledger:
         dtype: torch.dtype = torch.float32,
     ) -> None:
         rows, steps, per_step = keys.shape
-        entries = (keys * events.real.cpu().numpy()[..., None]).reshape(rows, steps * per_step)
-        host = State(rows, torch.device("cpu"), state.tensors, state.prefix)
+        entries = (keys * on_host(events.real).numpy()[..., None]).reshape(rows, steps * per_step)
+        host = State(rows, CPU, state.tensors, state.prefix)
         table = host.carried("keys", 1, dtype=torch.int64).numpy()
         used = host.carried("used", dtype=torch.int64).numpy()
         records: NDArray[Any] = host.carried("records", 1, fields, dtype=dtype).numpy().reshape(-1, fields)
@@ -59,6 +60,6 @@ class Ledger:
     def at(self, targets: Targets, keys: NDArray[np.int64]) -> NDArray[Any]:
         """[targets, K, fields]: the records under each target's keys, as of the last event it may see."""
         out = np.zeros((*keys.shape, self.records.shape[1]), self.records.dtype)
-        row, seen = targets.row.cpu().numpy(), targets.seen.cpu().numpy()
+        row, seen = on_host(targets.row).numpy(), on_host(targets.seen).numpy()
         recall(self.table, self.records, self.slots, self.before, row, seen, keys, out)
         return out

@@ -85,7 +85,8 @@ class View:
         if steps:
             self.state.keep("previous", line[:, -1].clone())
         row = torch.arange(rows, device=y.device)
-        row = torch.cat([row.repeat_interleave(steps), row.repeat_interleave(offsets.diff())])
+        of_probes = row.repeat_interleave(offsets.diff(), output_size=len(self.position) - self.events)
+        row = torch.cat([row.repeat_interleave(steps), of_probes])
         return embedding(line.flatten(0, 1), row * (steps + 1) + self.position - self.held, None)
 
     def attend(
@@ -143,11 +144,13 @@ def overlapping(body: Body, x: Tensor, y: Tensor, probes: Probes, state: State, 
 
 
 def _held(state: State) -> int:
-    return int(state.carried("held", dtype=torch.int64)[0])
+    """It decides shapes, so it is kept on the host."""
+    held = state.tensors.get(state.prefix + "held")
+    return 0 if held is None else int(held[0])
 
 
 def _hold(state: State, count: int) -> None:
-    state.keep("held", torch.full((state.rows,), count, device=state.device))
+    state.keep("held", torch.full((state.rows,), count))
 
 
 def _extend(state: State, name: str, past: Tensor, new: Tensor, room: int) -> None:

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from knowtrace.data.devices import on_host, sent
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.kernels.loops import Array
@@ -40,7 +41,7 @@ class DKTForgetConfig(DKTConfig):
 
 def record_keys(items: Items) -> Array:
     """[..., 1 + K]: the learner's key, and those of the item's concepts."""
-    concepts = 2 * items.concept_keys.cpu().numpy()
+    concepts = 2 * on_host(items.concept_keys).numpy()
     return np.concatenate([np.ones_like(concepts[..., :1]), concepts], axis=-1)
 
 
@@ -51,7 +52,7 @@ def meetings(events: Events, state: State) -> tuple[Tensor, Trace[Tensor]]:
         loan.repay(plain_meet(loan.before, events.items.time[0]))
         return loan.before[None], lambda _: loan.records
     ledger = Ledger(state, events, record_keys(events.items), FIELDS, torch.float64)
-    meet(ledger.records, ledger.slots, ledger.before, events.items.time.cpu().numpy())
+    meet(ledger.records, ledger.slots, ledger.before, on_host(events.items.time).numpy())
     return torch.from_numpy(ledger.before), lambda targets: torch.from_numpy(
         ledger.at(targets, record_keys(targets.items))
     )
@@ -59,7 +60,7 @@ def meetings(events: Events, state: State) -> tuple[Tensor, Trace[Tensor]]:
 
 def features(records: Tensor, items: Items, exact: bool) -> Tensor:
     """f: one-hot codes of the repeat gap, the sequence gap and the count, averaged over concepts."""
-    held = records.to(items.time.device)
+    held = sent(records, items.time.device)
     count, last, time = held[..., COUNT], held[..., LAST_TIME], items.time[..., None]
     gaps = gap_bucket(time if exact else time_beforehand(time, last[..., :1]), last, count > 0)
     counts = log_bucket(count[..., 1:], COUNT_BUCKETS)

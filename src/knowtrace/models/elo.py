@@ -13,6 +13,7 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from knowtrace.data.batches import Batcher
+from knowtrace.data.devices import CPU
 from knowtrace.data.encoding import Examples
 from knowtrace.data.tensors import Events, Items
 from knowtrace.data.vocabulary import Sizes, Vocabulary
@@ -24,7 +25,7 @@ from knowtrace.layers.state import State
 from knowtrace.models.config import Config, NotNegative, Range, SearchSpace
 from knowtrace.models.contract import Model, Trace
 from knowtrace.models.registry import register
-from knowtrace.models.running import CPU, runs
+from knowtrace.models.running import runs
 
 LEARNER_KEY = -1  # which no concept has
 TRAINING_BATCH_EVENTS = 1024  # few, so that items meet short and long histories in a mixed order

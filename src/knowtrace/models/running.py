@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from functools import partial
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from knowtrace.data.batches import Batch, Batcher, Group
+from knowtrace.data.devices import CPU, sent
 from knowtrace.data.encoding import Histories, Queries
 from knowtrace.data.log import Floats
 from knowtrace.data.tensors import Events, Targets
@@ -17,15 +17,14 @@ from knowtrace.layers.state import State
 from knowtrace.models.registry import AnyModel
 
 PREDICTION_BATCH_EVENTS = 8192
-CPU = torch.device("cpu")
 
 
 def runs(batcher: Batcher, group: Group, device: torch.device) -> Iterator[tuple[Batch, State]]:
     """A group's batches on a device, each with the state that the one before it left."""
     state = State(len(group.learners), device)
-    for batch in batcher.batches(group):
+    for batch in batcher.batches(group, device):
         state.rows = len(batch.events.correct)
-        yield Batch(batch.events.to(device), batch.targets.to(device), batch.queries), state
+        yield batch, state
 
 
 @torch.inference_mode()
@@ -38,14 +37,14 @@ def collect(
 ) -> Floats:
     """What `read` gives for each query, [queries, ...]."""
     batcher = Batcher(histories, queries, PREDICTION_BATCH_EVENTS, run_length)
-    result = np.empty(0, np.float32)
+    result = torch.empty(0)
     for group in batcher.groups():
         for batch, state in runs(batcher, group, device):
-            values = read(batch.events, batch.targets, state).cpu().numpy()
+            values = read(batch.events, batch.targets, state)
             if not len(result):
-                result = np.empty((len(queries), *values.shape[1:]), values.dtype)
-            result[batch.queries] = values
-    return result
+                result = values.new_empty(len(queries), *values.shape[1:])
+            result.index_copy_(0, sent(torch.from_numpy(batch.queries), result.device), values)
+    return result.cpu().numpy()
 
 
 def logits(model: AnyModel, histories: Histories, queries: Queries, mastery: bool = False) -> Floats:

@@ -60,7 +60,7 @@ def learn(trainer: Trainer, part: Examples, rng: np.random.Generator) -> Iterato
     steps = sum(len(group.cuts) - 1 for group in groups)
     spare = trainer.team.largest(steps) - steps
     for batch, state in interleaved(batcher, groups, device, rng):
-        trainer.step(batch, state, torch.from_numpy(part.answers[batch.queries]).to(device, torch.float32))
+        trainer.step(batch, state, torch.from_numpy(part.answers[batch.queries]).float())
         yield len(batch.queries)
     for _ in range(spare):
         trainer.idle()

@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import copy
 import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 
 import torch
 from torch import Tensor, nn
 
 from knowtrace.data.batches import Batch
+from knowtrace.data.devices import mirrored, sent
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.errors import InputError
+from knowtrace.kernels.switch import switched_on
 from knowtrace.layers.state import State
 from knowtrace.models.config import GradientConfig
 from knowtrace.models.registry import AnyModel
 from knowtrace.training.optimiser import AdamW
+from knowtrace.training.replay import Named, Replays
 from knowtrace.training.soap import Soap, dense_matrices
 from knowtrace.training.team import ALONE, Team
 
 LONGEST_AVERAGE = 1000  # steps
+STEPS_PER_LOOK = 100  # at the gradient on a GPU. A look waits for the GPU, and what is not a number stays so.
 
 
 class Objective(nn.Module):
@@ -57,7 +63,9 @@ class Trainer:
         self.memory = min(self.config.average_epochs * steps_per_epoch, LONGEST_AVERAGE)
         self.average = copy.deepcopy(model) if self.memory > 1 else model
         self.averaged: list[Tensor] = [weight for weight in self.average.parameters() if weight.requires_grad]
-        self.steps = 0
+        self.steps, self.device = 0, model.device
+        # A graph would leave out DistributedDataParallel's hooks.
+        self.replays = Replays(self.device) if team.size == 1 and switched_on("graphs", self.device) else None
 
     def step(self, batch: Batch, state: State, answers: Tensor) -> None:
         events, targets = batch.events, batch.targets
@@ -67,21 +75,48 @@ class Trainer:
             return self.idle()
         events = replace(events, items=self.partly_hidden(events.items))
         targets = replace(targets, items=self.partly_hidden(targets.items))
+        with products_in_tf32(switched_on("tf32", self.device)):
+            backward = self.backward if self.replays is None else self.replayed_backward
+            backward(events, targets, state, sent(answers, self.device))
+        return self.descend()
+
+    def backward(self, events: Events, targets: Targets, state: State, answers: Tensor) -> None:
         # Every answer weighs the same, however full its batch.
-        return self.descend(
-            self.objective((events, targets, state, answers)) * (len(answers) / self.batch_events)
-        )
+        (self.objective((events, targets, state, answers)) * (len(answers) / self.batch_events)).backward()
+
+    def replayed_backward(self, events: Events, targets: Targets, state: State, answers: Tensor) -> None:
+        """`backward` as a function from tensors to tensors, which is what a graph can record."""
+        assert self.replays is not None
+        carried, inputs = list(state.tensors), state.tensors | {"/answers": answers}
+        events.renewed(inputs.setdefault, "/events.")
+        targets.renewed(inputs.setdefault, "/targets.")
+
+        def work(given: Named) -> Named:
+            own = replace(state, tensors={name: given[name] for name in carried})
+            run = events.renewed(lambda path, _: given[path], "/events.")
+            asked = targets.renewed(lambda path, _: given[path], "/targets.")
+            self.backward(run, asked, own, given["/answers"])
+            gradients = {}
+            for place, weight in enumerate(self.weights):
+                if weight.grad is not None:
+                    gradients[f"/{place}"], weight.grad = weight.grad, None
+            return own.tensors | gradients
+
+        results = self.replays(work, inputs)
+        for place, weight in enumerate(self.weights):
+            weight.grad = results.pop(f"/{place}", None)
+        state.tensors.update(results)
 
     def idle(self) -> None:
         """A process with nothing to learn from still takes the step that the others take."""
         if self.team.size > 1:
-            self.descend(self.objective(None))
+            self.objective(None).backward()
+            self.descend()
 
-    def descend(self, loss: Tensor) -> None:
-        loss.backward()  # type: ignore[no-untyped-call]
+    def descend(self) -> None:
         # Unlike the loss, the gradient is the same in every process, so all stop together.
         norm = nn.utils.clip_grad_norm_(self.weights, self.config.clip_norm or math.inf, foreach=True)
-        if not math.isfinite(norm.item()):
+        if (norm.is_cpu or self.steps % STEPS_PER_LOOK == 0) and not math.isfinite(norm.item()):
             raise diverged(self.config)
         for optimiser in self.optimisers:
             optimiser.step()
@@ -110,14 +145,28 @@ class Trainer:
         rate = self.config.cold_rate
         if not rate:
             return items
-        draw = torch.rand(items.question.shape, device=items.question.device)
-        described = (draw >= rate / 2)[..., None]
+        draw = torch.rand(items.question.shape)  # on the host, where history statistics need it too
+        named, described = sent(draw >= rate, self.device), sent((draw >= rate / 2)[..., None], self.device)
         return replace(
             items,
-            question=items.question * (draw >= rate),
-            concepts=items.concepts * described,
-            before=items.before * described,
+            question=mirrored(torch.mul, items.question, named),
+            concepts=mirrored(torch.mul, items.concepts, described),
+            before=mirrored(torch.mul, items.before, described),
         )
+
+
+@contextmanager
+def products_in_tf32(wanted: bool) -> Iterator[None]:
+    """Matrix products round their inputs to 10 bits after the point, and add in float32."""
+    settings = torch.backends.cuda.matmul
+    changed = wanted and not settings.allow_tf32
+    if changed:
+        settings.allow_tf32 = True
+    try:
+        yield
+    finally:
+        if changed:
+            settings.allow_tf32 = False
 
 
 def diverged(config: GradientConfig) -> InputError:
