@@ -2,7 +2,8 @@ import numpy as np
 import polars as pl
 import pytest
 
-from knowtrace.data.simulator import DAY, simulate
+from knowtrace.data.simulator import simulate
+from knowtrace.data.times import DAY
 from knowtrace.errors import InputError
 from knowtrace.evaluation.metrics import auc, metrics
 

@@ -12,7 +12,7 @@ import polars as pl
 from knowtrace.data.content.bank import EMBEDDED, QuestionBank
 from knowtrace.data.content.settings import QUESTION_CONTENT, SOURCES, ContentSettings
 from knowtrace.data.content.spaces import Inputs, Space, embedded
-from knowtrace.data.content.tree import ROUTE_SEPARATOR, concept_routes
+from knowtrace.data.content.tree import ROUTE_SEPARATOR, concept_routes, nodes_on
 from knowtrace.errors import InputError
 
 MOST_ROUTES = 8  # of one question: the longest
@@ -74,7 +74,7 @@ class Content:
             new = {name: parts for name, parts in inputs[source].items() if name not in same}
             ready = bank.vectors(source)
             if space.model:
-                check_alike(source, ready.keys() - inputs[source].keys() - same, f"{space.model}", "itself")
+                check_alike(source, ready.keys() - inputs[source].keys() - same, space.model, "itself")
                 spaces[source] = space.updated(embedded(source, new, space.model))
             else:
                 unknown = new.keys() - set(self.questions["question"])
@@ -105,9 +105,8 @@ class Content:
         by_concept = self.concept_routes
 
         def longest(routes: Iterable[str]) -> list[str]:
-            return sorted(dict.fromkeys(routes), key=lambda route: -route.count(ROUTE_SEPARATOR))[
-                :MOST_ROUTES
-            ]
+            ranked = sorted(dict.fromkeys(routes), key=lambda route: -route.count(ROUTE_SEPARATOR))
+            return ranked[:MOST_ROUTES]
 
         of_questions = {
             question: longest(own or (route for name in concepts for route in by_concept.get(name, ())))
@@ -125,11 +124,6 @@ class Content:
         """The questions with concepts or vectors. A bare id may be a note below the table."""
         spaces = (space for source, space in self.spaces.items() if source != "concept")
         return set(self.concepts_of).union(*(space.names for space in spaces))
-
-
-def nodes_on(route: str) -> list[str]:
-    names = route.split(ROUTE_SEPARATOR)
-    return [ROUTE_SEPARATOR.join(names[: depth + 1]) for depth in range(len(names))]
 
 
 def check_alike(source: str, names: set[str], origin: str, form: str) -> None:

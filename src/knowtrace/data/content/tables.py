@@ -9,8 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knowtrace.data.content.known import Content, nodes_on
-from knowtrace.data.content.tree import ROUTE_SEPARATOR
+from knowtrace.data.content.known import Content
+from knowtrace.data.content.tree import ROUTE_SEPARATOR, nodes_on
 from knowtrace.data.log import Ints
 
 Key = Callable[[str], int]

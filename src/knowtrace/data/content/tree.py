@@ -75,6 +75,12 @@ def tree_of(questions: pl.DataFrame) -> dict[str, str]:
     }
 
 
+def nodes_on(route: str) -> list[str]:
+    """Each node of a route, named by the route down to it."""
+    names = route.split(ROUTE_SEPARATOR)
+    return [ROUTE_SEPARATOR.join(names[: depth + 1]) for depth in range(len(names))]
+
+
 def label_of(tree: Tree, node: str) -> str:
     """A node's own name, where nodes are paths as in `numbers:fractions`."""
     own = node.removeprefix(tree[node] + PATH_SEPARATOR) if node in tree else node

@@ -137,10 +137,9 @@ def write_pykt(log: Log, folder: str | os.PathLike[str], seed: int = 0) -> list[
                     numbered.write(draft / f"{name}_sequences{suffix}.csv", level, test=test, chunked=True)
         numbers = numbered.numbers | {"max_concepts": log.concept_sets.shape[1]}
         (draft / NUMBERS).write_text(json.dumps(numbers))
+    split_anew = not has_test_fold(log)
     notes = {
-        "Split the learners anew: a fifth for the test, and the rest into five folds.": not has_test_fold(
-            log
-        ),
+        "Split the learners anew: a fifth for the test, and the rest into five folds.": split_anew,
         "Left out the events without an answer.": not log.answered.all(),
         "Left out the bundles.": log.bundle is not None,
         "Left out the extras.": bool(log.before or log.after),

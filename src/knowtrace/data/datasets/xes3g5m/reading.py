@@ -1,30 +1,24 @@
-"""XES3G5M's release (Liu et al., 2023), read and written."""
+"""The release's answers, questions and embeddings."""
 
-import json
 import os
 import re
-import shutil
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Literal
 
-import numpy as np
 import polars as pl
 
-from knowtrace.data.content.bank import QUESTION_COLUMNS, QuestionBank
-from knowtrace.data.content.tree import ROUTE_SEPARATOR, Tree
+from knowtrace.data.content.bank import QUESTION_COLUMNS, QuestionBank, matrix_of
+from knowtrace.data.content.tree import ROUTE_SEPARATOR, Tree, nodes_on
 from knowtrace.data.datasets import pykt
 from knowtrace.data.datasets.published import Published, distinct_names, read_object
-from knowtrace.data.datasets.pykt import TEST_FOLD, Level
+from knowtrace.data.datasets.pykt import Level
 from knowtrace.data.log import Floats, Log
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import Table
-from knowtrace.data.writing import new_folder
 from knowtrace.errors import InputError
-
-__all__ = ["QUESTION_COLUMNS", "ROUTE_SEPARATOR", "TEST_FOLD", "Release", "read_release", "write_release"]
 
 Embedded = Literal["text", "solution", "concept"]
 EMBEDDINGS: dict[Embedded, str] = {
@@ -56,9 +50,7 @@ class Metadata:
         images = images_of(self.folder)
 
         def route_of(route: str) -> list[str]:
-            nodes = route.split(ROUTE_SEPARATOR)
-            paths = (ROUTE_SEPARATOR.join(nodes[: depth + 1]) for depth in range(len(nodes)))
-            pairs = zip(paths, nodes, strict=True)
+            pairs = zip(nodes_on(route), route.split(ROUTE_SEPARATOR), strict=True)
             return [by_spelling.get(path) or by_spelling.get(node) or node.strip() for path, node in pairs]
 
         def row_of(number: str, fields: dict[str, Any]) -> dict[str, Any]:
@@ -87,11 +79,9 @@ class Metadata:
         vectors = read_object(path) if path.exists() else {}
         names = node_names(nodes_of(self.folder)) if of == "concept" else {}
         try:
-            matrix = np.array(list(vectors.values()), np.float32)
-        except (TypeError, ValueError):
-            matrix = np.array([np.nan])
-        if vectors and (matrix.ndim != 2 or not np.isfinite(matrix).all()):
-            raise InputError(f"{path}: every vector must be a list of equally many numbers.")
+            matrix = matrix_of(vectors)
+        except InputError:
+            raise InputError(f"{path}: every vector must be a list of equally many numbers.") from None
         return {names.get(number, number): vector for number, vector in zip(vectors, matrix, strict=True)}
 
 
@@ -169,67 +159,3 @@ def texts_of(value: Any) -> list[str]:
     if isinstance(value, dict):
         return [f"{label}: {text}" for label, text in value.items()]
     return [str(item) for item in (value if isinstance(value, list) else [value]) if item is not None]
-
-
-def write_release(
-    log: Log,
-    questions: pl.DataFrame | None,
-    folder: str | os.PathLike[str],
-    embeddings: Mapping[Embedded, Mapping[str, Floats]] | None = None,
-    seed: int = 0,
-) -> None:
-    """Makes a new folder in the release's layout, without its files of windows.
-
-    `questions` has `question` and any other QUESTION_COLUMNS. Question ids are kept if all are numbers, and
-    are numbered otherwise; learners always are. Unless the log has a fold -1, its learners are split anew.
-    """
-    if not log.has_questions:
-        raise InputError("XES3G5M's layout needs question ids, and the log has none.")
-    numbered = pykt.Numbered.of(log, seed)
-    rows: dict[str, dict[str, Any]]
-    rows = {row["question"]: row for row in ([] if questions is None else questions.iter_rows(named=True))}
-    rows = {name: {} for name in numbered.numbers["questions"]} | {str(key): row for key, row in rows.items()}
-    keep = all(re.fullmatch(r"0|[1-9][0-9]{0,8}", name) for name in rows)
-    question_numbers = {name: int(name) if keep else place for place, name in enumerate(rows)}
-    renumbered = pl.Series("questions", list(question_numbers.values())).gather(numbered.events["questions"])
-    numbered = pykt.Numbered(numbered.events.with_columns(renumbered), numbered.numbers)
-    routes = {name: row.get("routes") or row.get("concepts") or [] for name, row in rows.items()}
-    inner = (node for each in routes.values() for route in each for node in route.split(ROUTE_SEPARATOR))
-    nodes = list(dict.fromkeys([*numbered.numbers["concepts"], *inner]))
-    types = {name: spelled for spelled, name in TYPES.items()}
-    content: dict[str, Any] = {QUESTIONS: {}, NODES: dict(enumerate(nodes))}
-    for name, row in rows.items():
-        content[QUESTIONS][question_numbers[name]] = {
-            "content": row.get("text") or "",
-            "kc_routes": routes[name],
-            "answer": texts_of(row.get("answer")),
-            "analysis": row.get("solution") or "",
-            "type": types.get(row.get("type") or "fill-in", row.get("type")),
-            "options": options_by_label(row.get("options") or []),
-        }
-    for of, vectors in (embeddings or {}).items():
-        numbers = {node: place for place, node in enumerate(nodes)} if of == "concept" else question_numbers
-        content[EMBEDDINGS[of]] = {
-            number: np.asarray(vectors[name]).tolist() for name, number in numbers.items() if name in vectors
-        }
-    with new_folder(Path(folder)) as draft:
-        for level, suffix in pykt.SUFFIXES.items():
-            files = draft / f"{level}_level"
-            numbered.write(files / f"train_valid_sequences{suffix}.csv", level, test=False, chunked=True)
-            numbered.write(files / f"test{suffix}.csv", level, test=True, chunked=False)
-        (draft / IMAGES).mkdir(parents=True)
-        for name, value in content.items():
-            (draft / name).parent.mkdir(exist_ok=True)
-            (draft / name).write_text(json.dumps(value, ensure_ascii=False), encoding="utf-8")
-        for name, row in rows.items():
-            for column, prefix in IMAGE_KINDS.items():
-                for place, image in enumerate(row.get(column) or []):
-                    copy = f"{prefix}_{question_numbers[name]}-image_{place}{Path(image).suffix}"
-                    shutil.copyfile(image, draft / IMAGES / copy)
-
-
-def options_by_label(options: list[str]) -> dict[str, str]:
-    labelled = [re.fullmatch(r"(?s)(\w): (.*)", option) for option in options]
-    if all(labelled):
-        return {match[1]: match[2] for match in labelled if match}
-    return {chr(ord("A") + place): option for place, option in enumerate(options)}
