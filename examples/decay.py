@@ -6,14 +6,14 @@ knowtrace compare answers.csv --plugin examples/decay.py --models dkt,decay
 import torch
 
 from knowtrace.layers.basic import Embedding, Linear
-from knowtrace.models.config import GradientConfig, Width
+from knowtrace.models.config import GradientConfig, Positive, Width
 from knowtrace.models.contract import Recurrent
 from knowtrace.models.registry import register
 
 
 class DecayConfig(GradientConfig):
     width: Width = 32
-    learning_rate: float = 1e-2
+    learning_rate: Positive = 1e-2
 
 
 @register("decay")
@@ -26,8 +26,7 @@ class Decay(Recurrent):
         self.concept = Embedding(sizes.concepts, config.width)
         self.retention = torch.nn.Parameter(torch.linspace(0, 4, config.width))
         self.output = Linear(config.width, 1)
-        self.ease = Embedding(sizes.questions, 1)
-        torch.nn.init.zeros_(self.ease.weight)
+        self.ease = Embedding(sizes.questions, 1, scale=0)
 
     def summarise(self, events, state):
         """The memory after each event, [rows, steps, width]. `state` carries it to the next run."""

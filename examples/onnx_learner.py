@@ -4,6 +4,7 @@
 
 prints each row's chance of a right answer, from that learner's earlier rows. The columns are `learner`,
 `question`, `concepts` (joined by ~~), `correct` (1, 0 or empty), and any of `time`, `bundle` and the extras.
+`knowtrace datasets convert LOG --out LOG.csv` writes any log that way.
 """
 
 import copy
@@ -168,5 +169,8 @@ if __name__ == "__main__":
     if len(sys.argv) != 3:
         sys.exit(__doc__)
     with open(sys.argv[2], encoding="utf-8-sig", newline="") as file:  # noqa: PTH123
-        for chance in replay(Model(sys.argv[1]), csv.DictReader(file)):
+        rows = csv.DictReader(file)
+        if not {"learner", "correct"} <= set(rows.fieldnames or ()):
+            sys.exit(__doc__)
+        for chance in replay(Model(sys.argv[1]), rows):
             print(chance)

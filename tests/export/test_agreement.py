@@ -114,3 +114,18 @@ def test_a_model_that_was_trained_without_a_column(absent, school, example, tmp_
 def test_other_settings(name, settings, school, example, tmp_path):
     training, rows = school
     check_replay(example, stirred(kt.fit(training, name, epochs=1, **settings)), rows, tmp_path)
+
+
+def test_the_example_takes_an_export_once_it_is_converted(school, example, command):
+    school[1].rename({"learner": "who"}).drop("concepts").write_csv("export.csv", separator=";")
+    reading = "--learner-column", "who", "--before", "device"
+    command("train", "export.csv", *reading, "--model", "irt", "--out", "model")
+    command("export", "model", "--out", "step.onnx")
+    command("datasets", "convert", "export.csv", *reading, "--out", "plain.csv")
+    refused, run = (
+        subprocess.run([sys.executable, example.__file__, "step.onnx", log], capture_output=True, text=True)
+        for log in ("export.csv", "plain.csv")
+    )
+    assert refused.returncode
+    assert "datasets convert" in refused.stderr
+    assert [float(line) for line in run.stdout.split()] == same(kt.load("model").predict("export.csv")["p"])
