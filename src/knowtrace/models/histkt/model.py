@@ -14,6 +14,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from knowtrace.data.devices import sent
 from knowtrace.data.encoding import Examples, Queries
 from knowtrace.data.log import Ints
 from knowtrace.data.tensors import Events, Items, Targets
@@ -137,7 +138,7 @@ class HistKT(Model[HistKTConfig, Known]):
         def summarise(events: Events, state: State) -> Tensor:
             if not self.config.lstm:
                 return torch.zeros(*events.correct.shape, width, device=state.device)
-            features = self.scaler(run.of_events().to(state.device))
+            features = self.scaler(sent(run.of_events(), state.device))
             inputs = self.inputs(events.items, features.view(*events.correct.shape, -1), in_history=True)
             parts = [
                 part.summarise(events, inputs, state.scope(str(n))) for n, part in enumerate(self.members)
@@ -145,7 +146,7 @@ class HistKT(Model[HistKTConfig, Known]):
             return torch.cat(parts, dim=-1)
 
         summaries = summary_trace(summarise, width, events, state)
-        return lambda targets: Known(run.of_targets(targets).to(state.device), summaries(targets))
+        return lambda targets: Known(sent(run.of_targets(targets), state.device), summaries(targets))
 
     def read_members(self, known: Known, items: Items) -> Tensor:
         """[members, targets]."""
