@@ -15,7 +15,7 @@ import knowtrace as kt
 from knowtrace.data.writing import write_table
 from knowtrace.errors import InputError
 
-TRAIN = ("train", "answers.csv", "--test", "0.3", "--epochs", "5", "--set", "patience=9", "--json", "--out")
+TRAIN = ("train", "answers.csv", "--model", "dkt", "--test", "0.3", "--epochs", "5", "--json", "--out")
 
 
 def torchrun(*words, restarts=0):
