@@ -44,6 +44,12 @@ def test_empty_groups_and_unwanted_intervals_are_left_out():
     assert "intervals" not in json.dumps(result)
 
 
+def test_parts_change_nothing(monkeypatch):
+    whole = score(LOG, P, LOG.question < 30, ALL)
+    monkeypatch.setattr("knowtrace.data.log.PART_EVENTS", 500)
+    assert score(LOG, P, LOG.question < 30, ALL) == whole
+
+
 def test_nothing_to_score():
     result = score(LOG, P, ~ALL, ~ALL)
     assert (result["events"], result["learners"], result["auc"]) == (0, 0, None)

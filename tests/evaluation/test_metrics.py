@@ -5,7 +5,8 @@ import pytest
 from sklearn import metrics as reference
 
 from knowtrace.errors import InputError
-from knowtrace.evaluation.metrics import FIGURES, auc, intervals, log_loss, metrics, paired_difference
+from knowtrace.evaluation.figures import FIGURES
+from knowtrace.evaluation.metrics import auc, intervals, log_loss, metrics, paired_difference
 
 
 def sample(seed, learners=60, events=25, decimals=12):
@@ -42,6 +43,17 @@ def test_row_order_cannot_matter(decimals):
     assert metrics(correct[order], p[order]) == pytest.approx(metrics(correct, p))
     moved, unmoved = intervals(correct[order], p[order], learner[order]), intervals(correct, p, learner)
     assert np.allclose(list(moved.values()), list(unmoved.values()))
+
+
+@pytest.mark.parametrize("decimals", [0, 2, 12])
+def test_blocks_change_nothing_even_where_ties_span_them(decimals, monkeypatch):
+    correct, p, learner = sample(0, decimals=decimals)
+    whole = metrics(correct, p, learner)
+    monkeypatch.setattr("knowtrace.evaluation.figures.BLOCK", 37)
+    cut = metrics(correct, p, learner)
+    for name in FIGURES:
+        assert cut[name] == pytest.approx(whole[name], abs=1e-12)
+        assert cut["intervals"][name] == pytest.approx(whole["intervals"][name], abs=1e-12)
 
 
 def test_a_constant_true_rate_is_calibrated_and_ranks_nothing():

@@ -63,5 +63,9 @@ def test_a_part_of_a_log_counts_only_what_it_holds():
         (HEALTHY.with_columns(bundle=ROW // 5 % 2), "comes back"),
     ],
 )
-def test_warnings(frame, warning):
-    assert any(warning in sentence for sentence in summarise(read_log(frame))["warnings"])
+def test_warnings_whole_or_in_parts(frame, warning, monkeypatch):
+    log = read_log(frame)
+    summary = summarise(log)
+    assert any(warning in sentence for sentence in summary["warnings"])
+    monkeypatch.setattr("knowtrace.data.log.PART_EVENTS", 150)
+    assert summarise(log) == summary

@@ -5,44 +5,53 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike
 
+from knowtrace.data.log import Ints
 from knowtrace.errors import InputError
+from knowtrace.evaluation.figures import (
+    CALIBRATION_BINS,
+    FIGURES,
+    Doubles,
+    Sample,
+    blocks,
+    checked,
+    figures,
+    losses,
+    surprise,
+)
 
-Doubles = NDArray[np.float64]
-Indices = NDArray[np.intp]
-
-FIGURES = ("auc", "accuracy", "rmse", "log_loss", "ece")
-CALIBRATION_BINS = 15
-SMALLEST_CHANCE = 1e-7  # keeps the log loss of a confident mistake finite
 BOOTSTRAP_LEVELS = 20 * CALIBRATION_BINS  # of p, at which resamples tell predictions apart
 BOOTSTRAP_UNITS = 2_000  # more learners than this are resampled in random groups
+RESAMPLES = 200
+GRID = 2**15  # steps of p, most of which lie within one level
 
 
-def metrics(correct: ArrayLike, p: ArrayLike) -> dict[str, Any]:
-    """`events`, `auc`, `accuracy`, `rmse`, `log_loss` and `ece` (15 bins of equal mass)."""
-    right, chance = _checked(correct, p)
-    values = _exact_figures(right, chance)
-    return {"events": len(right), **dict(zip(FIGURES, map(_defined, values), strict=True))}
+def metrics(correct: ArrayLike, p: ArrayLike, learner: ArrayLike | None = None) -> dict[str, Any]:
+    """`events`, `auc`, `accuracy`, `rmse`, `log_loss` and `ece` (15 bins of equal mass).
+
+    Given each answer's learner, also their `intervals`.
+    """
+    sample = Sample(correct, p)
+    result = {"events": len(sample), **dict(zip(FIGURES, map(_defined, sample.figures), strict=True))}
+    return result if learner is None else result | {"intervals": _intervals(sample, learner, RESAMPLES, 0)}
 
 
 def auc(correct: ArrayLike, p: ArrayLike) -> float | None:
     """The chance that a right answer has a higher `p` than a wrong one, ties counting half."""
-    _, counts, rights = _tally(*_checked(correct, p))
-    return _defined(_auc(counts, rights))
+    return _defined(Sample(correct, p).figures[FIGURES.index("auc")])
 
 
 def log_loss(correct: ArrayLike, p: ArrayLike) -> float | None:
-    right, chance = _checked(correct, p)
-    return float(_surprise(right, chance).mean()) if len(right) else None
+    right, chance = checked(correct, p)
+    return float(surprise(right, chance).mean()) if len(right) else None
 
 
 def intervals(
-    correct: ArrayLike, p: ArrayLike, learner: ArrayLike, resamples: int = 200, seed: int = 0
+    correct: ArrayLike, p: ArrayLike, learner: ArrayLike, resamples: int = RESAMPLES, seed: int = 0
 ) -> dict[str, list[float] | None]:
     """Each figure's 95% interval, by resampling learners, since one learner's answers are not independent."""
-    _, draws = _bootstrap(correct, p, *_resample(learner, resamples, seed))
-    return {name: _interval(draws[:, i]) for i, name in enumerate(FIGURES)}
+    return _intervals(Sample(correct, p), learner, resamples, seed)
 
 
 def paired_difference(
@@ -50,79 +59,30 @@ def paired_difference(
     p_a: ArrayLike,
     p_b: ArrayLike,
     learner: ArrayLike,
-    resamples: int = 200,
+    resamples: int = RESAMPLES,
     seed: int = 0,
 ) -> dict[str, dict[str, Any]]:
     """For each figure, the `difference` of a minus b and its 95% `interval`, on the same resamples."""
-    resampling = _resample(learner, resamples, seed)
-    (a, draws_a), (b, draws_b) = (_bootstrap(correct, p, *resampling) for p in (p_a, p_b))
+    resampling, a, b = _resample(learner, resamples, seed), Sample(correct, p_a), Sample(correct, p_b)
+    difference, draws = a.figures - b.figures, _bootstrap(a, *resampling) - _bootstrap(b, *resampling)
     return {
-        name: {"difference": _defined(a[i] - b[i]), "interval": _interval(draws_a[:, i] - draws_b[:, i])}
+        name: {"difference": _defined(difference[i]), "interval": _interval(draws[:, i])}
         for i, name in enumerate(FIGURES)
     }
-
-
-def _checked(correct: ArrayLike, p: ArrayLike) -> tuple[NDArray[np.bool_], Doubles]:
-    answers, chance = np.asarray(correct), np.asarray(p, dtype=np.float64)
-    if answers.ndim != 1 or answers.shape != chance.shape:
-        raise InputError(
-            f"Give one prediction per answer; the shapes are {chance.shape} and {answers.shape}."
-        )
-    right = answers == 1
-    if not (right | (answers == 0)).all():
-        raise InputError("Only answers of 0 or 1 can be scored. Leave out events without an answer.")
-    if not ((chance >= 0) & (chance <= 1)).all():
-        raise InputError("Some predictions are not between 0 and 1. If training diverged, lower its rate.")
-    return right, chance
 
 
 def _defined(value: Any) -> float | None:
     return float(value) if np.isfinite(value) else None
 
 
-def _surprise(right: NDArray[np.bool_], p: Doubles) -> Doubles:
-    return -np.log(np.maximum(np.where(right, p, 1 - p), SMALLEST_CHANCE))
+def _intervals(
+    sample: Sample, learner: ArrayLike, resamples: int, seed: int
+) -> dict[str, list[float] | None]:
+    draws = _bootstrap(sample, *_resample(learner, resamples, seed))
+    return {name: _interval(draws[:, i]) for i, name in enumerate(FIGURES)}
 
 
-def _losses(right: NDArray[np.bool_], p: Doubles) -> list[NDArray[Any]]:
-    """What accuracy, RMSE and log loss each average."""
-    return [(p >= 0.5) == right, (p - right) ** 2, _surprise(right, p)]
-
-
-def _tally(right: NDArray[np.bool_], p: Doubles) -> tuple[Doubles, Doubles, Doubles]:
-    """The distinct predictions in order, and how many events and right answers each has."""
-    # Non-negative floats order like their bits, so a plain sort carries the answer along in the last one.
-    packed = np.sort(p.view(np.uint64) << np.uint64(1) | right)
-    ordered = (packed >> np.uint64(1)).view(np.float64)
-    starts = np.flatnonzero(np.diff(ordered, prepend=-1))
-    rights = np.add.reduceat(packed & np.uint64(1), starts).astype(np.float64)
-    return ordered[starts], np.diff(starts, append=len(p)).astype(np.float64), rights
-
-
-def _auc(counts: Doubles, rights: Doubles) -> float:
-    wrongs = counts - rights
-    pairs = rights.sum() * wrongs.sum()
-    return float((rights * (np.cumsum(wrongs) - wrongs / 2)).sum() / pairs) if pairs else np.nan
-
-
-def _figures(counts: Doubles, rights: Doubles, expected: Doubles, losses: Doubles) -> Doubles:
-    """`FIGURES`, from the sums of events, right answers and `p` at each level of `p`, and of `_losses`."""
-    mass, excess = (np.concatenate([[0], np.cumsum(sums)]) for sums in (counts, rights - expected))
-    # A level that straddles a bin's edge is shared out in proportion, so the order of ties cannot matter.
-    excess_at_edges = np.interp(np.linspace(0, mass[-1], CALIBRATION_BINS + 1), mass, excess)
-    accuracy, squared_error, surprise = losses / mass[-1]
-    ece = np.abs(np.diff(excess_at_edges)).sum() / mass[-1]
-    return np.array([_auc(counts, rights), accuracy, np.sqrt(squared_error), surprise, ece])
-
-
-def _exact_figures(right: NDArray[np.bool_], p: Doubles) -> Doubles:
-    if not len(right):
-        return np.full(len(FIGURES), np.nan)
-    levels, counts, rights = _tally(right, p)
-    return _figures(counts, rights, levels * counts, np.array([loss.sum() for loss in _losses(right, p)]))
-
-
-def _resample(learner: ArrayLike, resamples: int, seed: int) -> tuple[Indices, Doubles]:
+def _resample(learner: ArrayLike, resamples: int, seed: int) -> tuple[Ints, Doubles]:
     """Each event's unit of resampling, and how often each resample draws each unit: [resamples, units].
 
     Random groups of learners are as independent as learners, so they give the same spread at a fixed cost.
@@ -136,30 +96,45 @@ def _resample(learner: ArrayLike, resamples: int, seed: int) -> tuple[Indices, D
     units = max(min(len(names), BOOTSTRAP_UNITS), 1)
     unit_of_run = rng.permutation(len(names))[learner_of_run] % units
     weights = rng.multinomial(units, np.full(units, 1 / units), resamples).astype(np.float64)
-    return np.repeat(unit_of_run, np.diff(run_starts, append=len(ids))), weights
+    return np.repeat(unit_of_run.astype(np.int16), np.diff(run_starts, append=len(ids))), weights
 
 
-def _bootstrap(correct: ArrayLike, p: ArrayLike, unit: Indices, weights: Doubles) -> tuple[Doubles, Doubles]:
-    """The figures of the whole sample, and those of each resample: [resamples, figures]."""
-    right, chance = _checked(correct, p)
-    if len(unit) != len(right):
-        raise InputError(f"Give one learner per answer, not {len(unit):,} for {len(right):,}.")
-    exact = _exact_figures(right, chance)
-    units = weights.shape[1]
-    if units < 2:
-        return exact, np.empty((0, len(FIGURES)))
-    edges = np.unique(np.sort(chance)[np.arange(BOOTSTRAP_LEVELS) * len(chance) // BOOTSTRAP_LEVELS])
-    # A value on an edge may be much tied, so it has a level to itself.
-    edges = np.union1d(edges, np.nextafter(edges, 2))
-    cell = unit * len(edges) + np.searchsorted(edges, chance, side="right") - 1
-    tables = [np.bincount(cell, x, units * len(edges)).reshape(units, -1) for x in (None, right, chance)]
-    tables.append(np.stack([np.bincount(unit, loss, units) for loss in _losses(right, chance)], axis=1))
-    draws = np.array([_figures(*sums) for sums in zip(*(weights @ table for table in tables), strict=True)])
+def _bootstrap(sample: Sample, unit: Ints, weights: Doubles) -> Doubles:
+    """The figures of each resample: [resamples, figures]."""
+    if len(unit) != len(sample):
+        raise InputError(f"Give one learner per answer, not {len(unit):,} for {len(sample):,}.")
+    if weights.shape[1] < 2:
+        return np.empty((0, len(FIGURES)))
+    resampled = zip(*(weights @ table for table in _sums(sample, unit, weights.shape[1])), strict=True)
+    draws = np.array(
+        [figures([(counts, rights, p)], counts.sum(), lost) for counts, rights, p, lost in resampled]
+    )
     # Resampling inflates ECE and the coarser levels nudge AUC, so only the draws' spread is kept.
-    for figure, column in zip(exact, draws.T, strict=True):
+    for figure, column in zip(sample.figures, draws.T, strict=True):
         if np.isfinite(column).any():
             column += figure - np.nanmedian(column)
-    return exact, np.clip(draws, 0, [np.inf if name == "log_loss" else 1 for name in FIGURES])
+    bounded: Doubles = np.clip(draws, 0, [np.inf if name == "log_loss" else 1 for name in FIGURES])
+    return bounded
+
+
+def _sums(sample: Sample, unit: Ints, units: int) -> list[Doubles]:
+    """By unit and level of `p`: events, right answers and `p`. Then by unit: the losses."""
+    edges = sample.quantiles(BOOTSTRAP_LEVELS)
+    # A value on an edge may be much tied, so it has a level to itself.
+    edges = np.union1d(edges, np.nextafter(edges, 2))
+    below = np.searchsorted(edges, np.arange(GRID + 2) / GRID)
+    level_of_step = np.where(below[:-1] == below[1:], below[:-1] - 1, -1)
+    tables, lost = np.zeros((3, units * len(edges))), np.zeros((3, units))
+    for block in blocks(len(sample)):
+        right, p, owner = sample.right[block], sample.p[block], unit[block].astype(np.intp)
+        level = level_of_step[(p * GRID).astype(np.intp)]
+        near_edge = np.flatnonzero(level < 0)
+        level[near_edge] = np.searchsorted(edges, p[near_edge], side="right") - 1
+        cell = owner * len(edges) + level
+        for table, values in zip(tables, (np.ones(len(p)), right.astype(np.float64), p), strict=True):
+            np.add.at(table, cell, values)
+        lost += [np.bincount(owner, loss, units) for loss in losses(right, p)]
+    return [*tables.reshape(3, units, -1), lost.T]
 
 
 def _interval(draws: Doubles) -> list[float] | None:

@@ -2,13 +2,15 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 import polars as pl
+from numpy.typing import ArrayLike
 
 from knowtrace.data.encoding import encode
-from knowtrace.data.log import NONE, Log
+from knowtrace.data.log import NONE, Floats, Log, offsets_of, part_bounds
 from knowtrace.data.times import REAL_DATES
 from knowtrace.models.predictor import Predictor
 
@@ -54,33 +56,48 @@ class Answers:
     def events(self) -> pl.DataFrame:
         """One row per answer. `usual` is the share right on its item, at first tries or else at retries."""
         log, concept_set = self.log, self.queries.items.concept_set.astype(np.int32)
-        events = pl.DataFrame(
-            {
-                "row": log.learner_of_event().astype(np.int32),
-                "question": log.question.astype(np.int32),
-                "set": concept_set,
-                # Without a question id, the concepts stand for the question.
-                "item": np.where(log.question == NONE, -1 - concept_set, log.question),
-                "correct": log.correct.astype(np.int8),
-                "first": log.first_tries(),
-            }
-        )
-        correct = pl.col("correct")
-        usual = shrunk(correct.sum().over("item", "first"), pl.len().over("item", "first"), correct.mean())
-        return events.with_columns(usual=usual.cast(pl.Float32)).with_row_index("event")
+        # Without a question id, the concepts stand for the question.
+        item = np.where(log.question == NONE, len(log.question_names) + concept_set, log.question)
+        first = log.each_event(Log.first_tries)
+        kind = 2 * item + first
+        usual = shrunk(np.bincount(kind, log.correct), np.bincount(kind), log.correct.mean())
+        columns = {
+            "row": np.repeat(np.arange(log.learner_count, dtype=np.int32), log.lengths),
+            "question": log.question.astype(np.int32),
+            "set": concept_set,
+            "item": item,
+            "correct": log.correct.astype(np.int8),
+            "first": first,
+            "usual": usual.astype(np.float32)[kind],
+        }
+        return pl.DataFrame(columns).with_row_index("event")
 
-    @cached_property
-    def by_concept(self) -> pl.DataFrame:
-        """`events`, once for each of an answer's concepts, with the learner's `attempt` on it from 1 on."""
-        pairs = self.events.join(self.members, on="set", maintain_order="left_right")
-        return pairs.with_columns(attempt=pl.col("event").cum_count().over("row", "concept"))
+    def parts(self) -> Iterator[pl.DataFrame]:
+        """`events`, some learners at a time: grouping by learner is much quicker within a part."""
+        for first, last in part_bounds(self.log.lengths):
+            yield self.events[int(self.log.offsets[first]) : int(self.log.offsets[last])]
+
+    def by_concept(self, events: pl.DataFrame) -> pl.DataFrame:
+        """Some learners' `events`, once for each of an answer's concepts, with the `attempt` on it from 1.
+
+        The rows go by learner, concept and attempt.
+        """
+        pairs = events.join(self.members, on="set", maintain_order="left")
+        cell = pl.col("row").cast(pl.Int64) * len(self.concepts) + pl.col("concept")
+        pairs = pairs.with_columns(cell=cell).sort("cell", maintain_order=True).with_row_index("place")
+        opens = (pl.col("cell") != pl.col("cell").shift()).fill_null(True)
+        place = pl.col("place")
+        return pairs.with_columns(attempt=place + 1 - (place * opens).cum_max()).drop("place")
 
     @cached_property
     def cells(self) -> pl.DataFrame:
         """For each learner and practised concept: `attempts`, how many were `right`, and the `last` one."""
-        correct = pl.col("correct")
-        cells = self.by_concept.group_by("row", "concept")
-        return cells.agg(attempts=pl.len(), right=correct.sum(), last=correct.last()).sort("row", "concept")
+        return self.tallies.select("row", "concept", "attempts", "right", "last")
+
+    @cached_property
+    def tallies(self) -> pl.DataFrame:
+        """`cells`, with the right answers in the `late` half, and how many in all would be `usual`."""
+        return pl.concat(tallied(self.by_concept(part)) for part in self.parts())
 
     def named(self, table: pl.DataFrame) -> pl.DataFrame:
         """The table with names for its learners, concepts and questions."""
@@ -92,6 +109,19 @@ class Answers:
             for column, known in names.items()
             if column in table.columns
         ).rename({"row": "learner"}, strict=False)
+
+
+def tallied(tries: pl.DataFrame) -> pl.DataFrame:
+    starts = np.flatnonzero(tries["attempt"].to_numpy() == 1)
+    attempts, correct = np.diff(starts, append=len(tries)), tries["correct"].to_numpy()
+    rights, ends = offsets_of(correct), starts + attempts
+    return tries.select("row", "concept")[starts].with_columns(
+        attempts=attempts.astype(np.uint32),
+        right=rights[ends] - rights[starts],
+        last=correct[ends - 1],
+        late=(rights[ends] - rights[starts + attempts // 2]).astype(np.uint32),
+        usual=np.add.reduceat(tries["usual"].to_numpy(), starts),
+    )
 
 
 def last_date(log: Log) -> float | None:
@@ -106,9 +136,10 @@ def natural(text: pl.Expr) -> pl.Expr:
     return padded.str.replace_all(r"0*([0-9]{12})", "${1}")
 
 
-def shrunk(right: pl.Expr, count: pl.Expr, overall: pl.Expr) -> pl.Expr:
+def shrunk(right: ArrayLike, count: ArrayLike, overall: ArrayLike) -> Floats:
     """A share right that leans on the overall one where answers are few."""
-    return (right + 2 * overall) / (count + 2)
+    share: Floats = np.add(right, np.multiply(2, overall)) / np.add(count, 2)
+    return share
 
 
 def wilson(share: pl.Expr, count: pl.Expr) -> tuple[pl.Expr, pl.Expr]:

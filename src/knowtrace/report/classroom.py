@@ -39,19 +39,10 @@ def stuck(answers: Answers) -> pl.DataFrame:
     what is usual on the same questions, if that is less.
     """
     attempts, right, late = pl.col("attempts"), pl.col("right"), pl.col("late")
-    table = (
-        answers.by_concept.join(
-            answers.cells.filter(attempts >= fewest_tries(answers)), on=["row", "concept"]
-        )
-        .with_columns(late=pl.col("attempt") > attempts // 2)
-        .with_columns(late_right=late * pl.col("correct"))
-        .group_by("row", "concept", "attempts", "right")
-        .agg(pl.col("late", "late_right", "usual").sum())
-        .with_columns(
-            earlier=(right - pl.col("late_right")) / (attempts - late),
-            later=pl.col("late_right") / late,
-            excess=(pl.min_horizontal("usual", STILL_FAILING * attempts) - right).round(2),
-        )
+    table = answers.tallies.filter(attempts >= fewest_tries(answers)).with_columns(
+        earlier=(right - late) / (attempts // 2),
+        later=late / (attempts - attempts // 2),
+        excess=(pl.min_horizontal("usual", STILL_FAILING * attempts) - right).round(2),
     )
     noise = 2 * (right / attempts * (1 - right / attempts) / attempts).sqrt()  # of the halves' difference
     # Over many tries a step from 5% to 18% is clear, and yet the learner still only guesses.

@@ -31,8 +31,13 @@ def questions(answers: Answers) -> pl.DataFrame:
     guessing. Those come first, by how clearly their discrimination is negative.
     """
     surprise, correct, strength = pl.col("surprise"), pl.col("correct"), pl.col("strength")
-    tries = first_tries(answers.events).filter(pl.col("question") != NONE)
-    tries = tries.with_columns(strength=(surprise.sum().over("row") - surprise) / (pl.len().over("row") + 4))
+    on_others = (surprise.sum().over("row") - surprise) / (pl.len().over("row") + 4)
+    tries = pl.concat(
+        first_tries(part)
+        .filter(pl.col("question") != NONE)
+        .select("question", "set", "correct", strength=on_others)
+        for part in answers.parts()
+    )
     tries = tries.with_columns(place=((strength.rank() - 0.5) / pl.len()).over("question"))
     table = tries.group_by("question").agg(
         pl.col("set").min(),
@@ -70,14 +75,17 @@ def questions(answers: Answers) -> pl.DataFrame:
 
 def learning_curves(answers: Answers) -> pl.DataFrame:
     """The share `right` on learners' first, second, ... new question of a concept, or try of a question."""
-    tries = answers.by_concept
-    if not answers.by_question:
-        tries = tries.filter("first").with_columns(attempt=pl.col("event").cum_count().over("row", "concept"))
+
+    def counted(events: pl.DataFrame) -> pl.DataFrame:
+        tries = answers.by_concept(events if answers.by_question else events.filter("first"))
+        early = tries.filter(pl.col("attempt") <= CURVE_LENGTH)
+        return early.group_by("concept", "attempt").agg(learners=pl.len(), right=pl.col("correct").sum())
+
     low, high = wilson(pl.col("right"), pl.col("learners"))
     return (
-        tries.filter(pl.col("attempt") <= CURVE_LENGTH)
+        pl.concat(map(counted, answers.parts()))
         .group_by("concept", "attempt")
-        .agg(learners=pl.len(), right=pl.col("correct").mean())
+        .agg(pl.col("learners").sum(), pl.col("right").sum() / pl.col("learners").sum())
         .filter(pl.col("learners") >= min(CURVE_LEARNERS, answers.log.learner_count))
         .with_columns(low=low, high=high)
         .sort("concept", "attempt")

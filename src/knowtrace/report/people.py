@@ -98,5 +98,6 @@ def affordable(answers: Answers, stuck: pl.DataFrame) -> Ints:
         .unique(maintain_order=True)
         .to_numpy()
     )
-    sizes = np.maximum(np.bincount(answers.by_concept["row"].to_numpy(), minlength=len(rows)), log.lengths)
+    row, attempts = (answers.cells[name].to_numpy() for name in ("row", "attempts"))
+    sizes = np.maximum(np.bincount(row, attempts, len(rows)), log.lengths)
     return rows[: max(1, min(most, int((np.cumsum(sizes[rows]) <= MOST_ANSWERS).sum())))]

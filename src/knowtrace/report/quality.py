@@ -9,8 +9,9 @@ import numpy as np
 import polars as pl
 
 from knowtrace.data.log import Floats, Mask
-from knowtrace.evaluation.breakdown import HISTORY_BANDS, scored_events
-from knowtrace.evaluation.metrics import CALIBRATION_BINS, auc, intervals, metrics, paired_difference
+from knowtrace.evaluation.breakdown import kinds_of_event, scored_events
+from knowtrace.evaluation.figures import CALIBRATION_BINS
+from knowtrace.evaluation.metrics import auc, metrics, paired_difference
 from knowtrace.report.answers import Answers, shrunk, wilson
 
 BASELINE_FOLDS = 5
@@ -28,7 +29,7 @@ class Quality:
         self.held_out = bool((later & ~trained).any())
         self.scored = later & ~trained if self.held_out else later
         self.trained_learners, self.groups = int(trained[log.offsets[:-1]].sum()), groups
-        self.correct, self.row = log.correct[self.scored], answers.queries.learner[self.scored]
+        self.correct, self.row = log.correct[self.scored], answers.events["row"].to_numpy()[self.scored]
         self.chances = {MODEL: p[self.scored], BASELINE: question_average(answers)[self.scored]}
 
     @cached_property
@@ -36,7 +37,7 @@ class Quality:
         model, baseline = self.chances.values()
         return {
             "held_out": self.held_out,
-            "learners": len(np.unique(self.row)),
+            "learners": int(np.count_nonzero(self.log.count(self.scored))),
             "trained_learners": self.trained_learners,
             "model": metrics(self.correct, model),
             "baseline": metrics(self.correct, baseline),
@@ -44,12 +45,7 @@ class Quality:
         }
 
     def accuracy(self) -> pl.DataFrame:
-        history, first = self.log.history_lengths()[self.scored], self.log.first_tries()[self.scored]
-        parts = {
-            ("history", band): (history >= low) & (history <= high)
-            for band, (low, high) in HISTORY_BANDS.items()
-        }
-        parts |= {("attempt", "first try"): first, ("attempt", "retry"): ~first}
+        parts = {(by, name): members[self.scored] for by, name, members in kinds_of_event(self.log)}
         if self.groups is not None:
             sizes = self.groups.alias("group").drop_nulls().value_counts().sort("count", "group")
             for name in sizes["group"].tail(LARGEST_GROUPS).sort():
@@ -58,7 +54,8 @@ class Quality:
         for labels, part in parts.items():
             if part.any():
                 correct, p, row = self.correct[part], self.chances[MODEL][part], self.row[part]
-                figures, interval = metrics(correct, p), intervals(correct, p, row)["auc"] or (None, None)
+                figures = metrics(correct, p, row)
+                interval = figures["intervals"]["auc"] or (None, None)
                 baseline = auc(correct, self.chances[BASELINE][part])
                 rows.append(
                     (*labels, figures["events"], figures["accuracy"], figures["auc"], *interval, baseline)
@@ -90,8 +87,9 @@ class Quality:
 
 def question_average(answers: Answers) -> Floats:
     """For each answer, the share right on its question among the learners of the other folds."""
-    fold = (answers.log.shuffled_ranks(0) % BASELINE_FOLDS).astype(np.int8)[answers.queries.learner]
-    total, count = pl.col("correct").sum(), pl.len()
-    overall = shrunk(total - total.over("fold"), count - count.over("fold"), pl.lit(0.5))
-    right, tries = (part.over("item") - part.over("item", "fold") for part in (total, count))
-    return answers.events.with_columns(fold=fold).select(shrunk(right, tries, overall)).to_series().to_numpy()
+    log, item = answers.log, answers.events["item"].to_numpy().astype(np.int64)
+    cell = item * BASELINE_FOLDS + np.repeat(log.shuffled_ranks(0) % BASELINE_FOLDS, log.lengths)
+    shape = (item.max() + 1, BASELINE_FOLDS)
+    own = (np.bincount(cell, weights, np.prod(shape)).reshape(shape) for weights in (log.correct, None))
+    right, tries = (table.sum(axis=1, keepdims=True) - table for table in own)
+    return shrunk(right, tries, shrunk(right.sum(axis=0), tries.sum(axis=0), 0.5)).take(cell)

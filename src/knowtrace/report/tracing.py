@@ -8,8 +8,8 @@ from functools import cached_property
 import numpy as np
 import polars as pl
 
-from knowtrace.data.encoding import ItemTable, Queries
-from knowtrace.data.log import Floats, Ints, offsets_of, spans
+from knowtrace.data.encoding import Histories, ItemTable, Queries
+from knowtrace.data.log import Floats, Ints, offsets_of, part_bounds, spans
 from knowtrace.data.vocabulary import widened
 from knowtrace.live.recommend import candidates, rank
 from knowtrace.report.answers import Answers
@@ -24,6 +24,22 @@ def last_of_bundle(queries: Queries, events: Ints) -> Ints:
     changes = (np.diff(queries.seen, append=-1) != 0) | (np.diff(queries.learner, append=-1) != 0)
     ends = np.flatnonzero(changes)
     return ends[np.searchsorted(ends, events)]
+
+
+def joined(parts: list[Queries]) -> Queries:
+    tables = [part.items for part in parts]
+    width = max(table.sets.shape[1] for table in tables)
+    starts = offsets_of(np.array([len(table.sets) for table in tables]))
+    items = replace(
+        tables[0],
+        question=np.concatenate([table.question for table in tables]),
+        sets=np.concatenate([widened(table.sets, width) for table in tables]),
+        concept_set=np.concatenate([table.concept_set + starts[i] for i, table in enumerate(tables)]),
+        time=np.concatenate([table.time for table in tables]),
+        before=np.concatenate([table.before for table in tables]),
+    )
+    learner, seen = (np.concatenate([getattr(part, name) for part in parts]) for name in ("learner", "seen"))
+    return Queries(items, learner, seen)
 
 
 class Tracing:
@@ -73,7 +89,8 @@ class Tracing:
             items = ItemTable.probes(key, time, len(self.vocabulary.before))
             return Queries(items, row, lengths[row] if seen is None else seen)
 
-        cells, course = answers.cells, answers.by_concept.filter(pl.col("row").is_in(self.followed.tolist()))
+        cells = answers.cells
+        course = answers.by_concept(answers.events[self.events_of(self.followed)]).sort("event", "concept")
         event, row = (course[name].to_numpy().astype(np.int64) for name in ("event", "row"))
         event = last_of_bundle(answers.queries, event)
         seen = event - answers.log.offsets[row] + 1
@@ -90,7 +107,8 @@ class Tracing:
     def _chances(self) -> tuple[Floats, pl.DataFrame]:
         masteries = list(map(self._mastery_of, range(len(self.followed))))
         offers = list(map(self._offer, self.followed, masteries))
-        p, *chances = self._ask(self.answers.queries, *offers)
+        p, offered = self._ask(self.answers.queries, joined(offers))
+        chances = np.split(offered, np.cumsum(list(map(len, offers)))[:-1])
         picks = [
             rank(self.vocabulary, mastery, offer.items, chance, SUGGESTIONS, TARGET)
             for mastery, offer, chance in zip(masteries, offers, chances, strict=True)
@@ -136,21 +154,26 @@ class Tracing:
         )
         return Queries(items, np.full(count, row), np.full(count, own.stop - own.start))
 
-    def _ask(self, *parts: Queries, mastery: bool = False) -> list[Floats]:
-        """Answers several sets of queries in one run."""
-        tables = [part.items for part in parts]
-        width = max(table.sets.shape[1] for table in tables)
-        starts = offsets_of(np.array([len(table.sets) for table in tables]))
-        items = replace(
-            tables[0],
-            question=np.concatenate([table.question for table in tables]),
-            sets=np.concatenate([widened(table.sets, width) for table in tables]),
-            concept_set=np.concatenate([table.concept_set + starts[i] for i, table in enumerate(tables)]),
-            time=np.concatenate([table.time for table in tables]),
-            before=np.concatenate([table.before for table in tables]),
-        )
-        learner, seen = (
-            np.concatenate([getattr(part, name) for part in parts]) for name in ("learner", "seen")
-        )
-        p = self.answers.predictor.answer(self.answers.histories, Queries(items, learner, seen), mastery)
-        return np.split(p, np.cumsum(list(map(len, parts)))[:-1])
+    def _ask(self, *asked: Queries, mastery: bool = False) -> list[Floats]:
+        """Answers several sets of queries in one run over each part of the log."""
+        histories = self.answers.histories
+        results: list[Floats] = [np.empty(len(queries)) for queries in asked]
+        orders = [np.argsort(queries.learner, kind="stable") for queries in asked]
+        cuts = [
+            offsets_of(np.bincount(queries.learner, minlength=len(self.answers.names))) for queries in asked
+        ]
+        for first, last in part_bounds(self.answers.log.lengths):
+            picks = [order[cut[first] : cut[last]] for order, cut in zip(orders, cuts, strict=True)]
+            own = joined([queries.select(pick) for queries, pick in zip(asked, picks, strict=True)])
+            offsets = histories.offsets[first : last + 1]
+            events = np.arange(offsets[0], offsets[-1])
+            part = Histories(
+                offsets - offsets[0],
+                histories.items.select(events),
+                histories.correct[events],
+                histories.after[events],
+            )
+            p = self.answers.predictor.answer(part, replace(own, learner=own.learner - first), mastery)
+            for result, pick, start in zip(results, picks, np.cumsum([0, *map(len, picks)]), strict=False):
+                result[pick] = p[start : start + len(pick)]
+        return results

@@ -24,7 +24,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from knowtrace.data.log import Log, Mask
+from knowtrace.data.log import Log, Mask, part_bounds
 from knowtrace.evaluation.fingerprint.answers import Tokens
 from knowtrace.evaluation.fingerprint.matching import trained_lengths
 from knowtrace.evaluation.fingerprint.packing import Packed, pack, same, unpack, upgraded
@@ -56,14 +56,11 @@ class Fingerprint:
                 if timed and not found.any():  # the times may have been shifted or rounded
                     found = trained_lengths(table.filter("improbable"), tokens, False)
                 trained = np.maximum(trained, found)
-        marked, first = np.zeros(len(log), bool), 0
-        for part in log.parts():
-            last = first + part.learner_count
-            if trained[first:last].any():
-                limit = np.repeat(trained[first:last], part.lengths)
-                marked[log.offsets[first] : log.offsets[last]] = part.history_lengths() < limit
-            first = last
-        return marked
+        marks = [
+            part.history_lengths() < np.repeat(trained[first:last], part.lengths)
+            for part, (first, last) in zip(log.parts(), part_bounds(log.lengths), strict=True)
+        ]
+        return np.concatenate(marks)
 
     def arrays(self) -> dict[str, NDArray[Any]]:
         return {

@@ -96,7 +96,8 @@ class Answers:
     @cached_property
     def _rolling(self) -> tuple[Hashes, Hashes]:
         powers, inverses = (
-            np.cumprod(np.full(len(self), base, np.uint64)) for base in (BASE, pow(BASE, -1, 2**64))
+            np.cumprod(np.full(len(self), base, np.uint64), dtype=np.uint64)
+            for base in (BASE, pow(BASE, -1, 2**64))
         )
         sums = np.zeros(len(self) + 1, np.uint64)
         np.cumsum(self._tokens.hashes[self.token] * powers, out=sums[1:])

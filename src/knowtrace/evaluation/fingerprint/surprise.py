@@ -62,7 +62,8 @@ def _triples(sequence: Ints, at: Ints) -> Ints:
     earlier, before, token = (sequence.take(at - back, mode="wrap") for back in (2, 1, 0))
     before *= token > 0
     earlier *= before > 0
-    return np.abs(np.stack([earlier, before, token]))
+    triples: Ints = np.abs(np.stack([earlier, before, token]))
+    return triples
 
 
 def _distinct(triples: Ints, tokens: Tokens) -> tuple[Ints, Ints]:
@@ -73,7 +74,7 @@ def _distinct(triples: Ints, tokens: Tokens) -> tuple[Ints, Ints]:
 
 
 def _key(runs: Ints, tokens: Tokens) -> Hashes:
-    key = tokens.hashes.take(runs[0])
+    key: Hashes = tokens.hashes.take(runs[0])
     for token in runs[1:]:
         key *= np.uint64(BASE)
         key += tokens.hashes.take(token)
