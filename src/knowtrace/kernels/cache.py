@@ -5,6 +5,7 @@ to an imported file, and shares one index among a function's signatures, which t
 Here each signature has one file, which is replaced whole and says what it was compiled from.
 """
 
+# mypy: allow-untyped-calls
 from __future__ import annotations
 
 import contextlib
@@ -22,7 +23,8 @@ import llvmlite
 import numba
 import numpy as np
 from numba.core.caching import FunctionCache
-from numba.core.runtime import rtsys
+from numba.core.runtime.nrt import rtsys
+from numba.core.serialize import dumps
 
 _VERSIONS = (sys.version, numba.__version__, llvmlite.__version__, np.__version__)
 _IMPORT = re.compile(r"^from knowtrace\.kernels(?:\.(\w+)| import (\([^)]*|.*))", re.MULTILINE)
@@ -39,7 +41,7 @@ def _source(file: Path) -> bytes:
 
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function)  # type: ignore[no-untyped-call]
+        super().__init__(function)
         self.name = f"{function.__module__}.{function.__name__}"
         self.source = _source(Path(function.__code__.co_filename))
 
@@ -65,7 +67,7 @@ class _Cache(FunctionCache):
     def save_overload(self, sig: Any, data: Any) -> None:
         if not self._impl.check_cachable(data):
             return
-        file, code = self.file(sig, data.codegen), numba.core.serialize.dumps(self._impl.reduce(data))
+        file, code = self.file(sig, data.codegen), dumps(self._impl.reduce(data))
         draft = file.with_suffix(f".{uuid4().hex}.partial")
         with contextlib.suppress(OSError):  # A full disk costs the next run its time, and this one nothing.
             try:
