@@ -6,6 +6,7 @@ import numpy as np
 import polars as pl
 import pytest
 
+import knowtrace as kt
 from knowtrace.data.datasets.pykt import write_pykt
 from knowtrace.data.reading import read_log
 from knowtrace.errors import InputError
@@ -172,3 +173,12 @@ def test_eedis_answers_alone_have_no_order(save):
     with pytest.raises(InputError, match="--time-column none"):
         read_log(path)
     assert len(read_log(path, time="none")) == 2
+
+
+@pytest.mark.parametrize("out", ["out.csv", "out.parquet"])
+def test_a_log_of_many_parts_converts_to_one_table(command, monkeypatch, out):
+    frame = kt.simulate(learners=9, events=10, bundle_size=2).log.to_frame()
+    frame.write_parquet("log.parquet")
+    monkeypatch.setattr("knowtrace.data.log.PART_EVENTS", 20)
+    assert command("datasets", "convert", "log.parquet", "--out", out, "--json").json["events"] == len(frame)
+    assert kt.read_log(out).to_frame().equals(kt.read_log(frame).to_frame())

@@ -65,7 +65,7 @@ def datasets(
 
     from knowtrace.data.datasets import pykt
     from knowtrace.data.reading import read_log
-    from knowtrace.data.writing import write_table
+    from knowtrace.data.writing import write_parts
 
     if layout == Layout.TABLE:
         check_output(out, *files_read(log, reading))
@@ -78,7 +78,7 @@ def datasets(
         events = replace(events, fold=np.where(events.fold == test_fold, pykt.TEST_FOLD, events.fold))
     notes, count = [], len(events)
     if layout == Layout.TABLE:
-        write_table(events.to_frame(), out)
+        write_parts((part.to_frame() for part in events.parts()), out)
     else:
         notes, count = pykt.write_pykt(events, out, seed), int(events.answered.sum())
     if json:
