@@ -94,13 +94,14 @@ def train(
     if json:
         return print_json({"model": name, "out": str(out), "seconds": seconds, **record, "test": scores})
     print(f"Trained {name} on {record['events']:,} events of {record['learners']:,} learners.")
+    print(f"{record['validation_learners']:,} more were kept aside for validation.")
     print(f"Saved in {out} after {seconds:.1f} s.")
     if scores:
         print(f"\nOn held-out data ({scores['learners']:,} learners):")
         print_scores(scores)
     else:
         print(
-            f"AUC on the {record['validation_learners']:,} validation learners: "
-            f"{cell(record['validation']['auc'])}. For an unbiased figure, hold out learners with --test 0.2."
+            f"AUC on the validation learners: {cell(record['validation']['auc'])}. "
+            "For an unbiased figure, hold out learners with --test 0.2."
         )
     return None

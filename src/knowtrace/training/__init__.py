@@ -1,1 +1,1 @@
-"""The one training loop, and calibration."""
+"""The one training loop, for one process or several."""
