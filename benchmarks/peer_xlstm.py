@@ -4,16 +4,24 @@ As a script it is that side of xlstm_parity.py: it saves weights, an input, the 
 """
 
 import json
+import os
 import sys
+from pathlib import Path
 
 import torch
 import xlstm
 from torch import nn
 
 
-def stack(width: int, blocks: list[str], heads: int, steps: int, dropout: float = 0.0) -> nn.Module:
+def stack(
+    width: int, blocks: list[str], heads: int, steps: int, dropout: float = 0.0, own_kernel: bool = False
+) -> nn.Module:
+    """The package's own kernel works in bfloat16. Its first use builds it, with nvcc and ninja."""
+    if own_kernel:
+        os.environ["PATH"] += os.pathsep + str(Path(sys.executable).parent)
+    backend, dtype = ("cuda", "bfloat16") if own_kernel else ("vanilla", "float32")
     slstm = xlstm.sLSTMBlockConfig(
-        slstm=xlstm.sLSTMLayerConfig(backend="vanilla", num_heads=heads, dtype="float32"),
+        slstm=xlstm.sLSTMLayerConfig(backend=backend, num_heads=heads, dtype=dtype),
         feedforward=xlstm.FeedForwardConfig(proj_factor=1.3, act_fn="relu"),
     )
     mlstm = xlstm.mLSTMBlockConfig(mlstm=xlstm.mLSTMLayerConfig(num_heads=heads, proj_factor=1.3))

@@ -4,6 +4,7 @@ The table goes to standard output, progress to standard error.
 """
 
 import argparse
+import os
 import statistics
 import sys
 
@@ -37,6 +38,13 @@ def compare(model: str, options: argparse.Namespace) -> list[Figures]:
     ]
 
 
+def use_device(device: str) -> None:
+    """For the processes that this one starts. pyKT takes any GPU that it can see."""
+    os.environ["THROUGHPUT_DEVICE"] = device
+    if device == "cpu":
+        os.environ["CUDA_VISIBLE_DEVICES"] = ""
+
+
 def main() -> None:
     by_gradient = [
         name for name, kind in all_models().items() if issubclass(kind.config_type, GradientConfig)
@@ -50,7 +58,9 @@ def main() -> None:
     parser.add_argument("--repeats", type=int, default=3, help="measurements at the best batch size")
     parser.add_argument("--ours-only", action="store_true")
     parser.add_argument("--cpu-time", action="store_true", help="for one thread on a busy machine")
+    parser.add_argument("--device", choices=["cpu", "cuda"], default="cpu")
     options = parser.parse_args()
+    use_device(options.device)
     print("| Model | Events a second | Batch | Peak MB | The peer's | Batch | Peak MB | Times the peer |")
     print("|---|--:|--:|--:|--:|--:|--:|--:|")
     ratios = {}

@@ -10,7 +10,7 @@ import numpy as np
 import polars as pl
 import torch
 from pykt_pairs import pairs
-from throughput_workload import LEARNERS, STEPS, answers, report
+from throughput_workload import DEVICE, LEARNERS, STEPS, answers, report
 
 from knowtrace.data.batches import Batcher
 from knowtrace.data.encoding import Examples, dealt_folds
@@ -32,6 +32,7 @@ def prepared(name: str) -> tuple[AnyModel, Examples]:
     kind = model_type(name)
     model = kind(kind.config_type.parse(pairs()[name].settings if name in pairs() else {}), vocabulary.sizes)
     model.prepare(examples)
+    model.move_to(DEVICE)
     return model, examples
 
 
@@ -41,7 +42,7 @@ def training(name: str, rows: int) -> Iterator[int]:
     batcher = Batcher(examples.histories, examples.queries, rows * STEPS, model.config.run_length)
     rng = np.random.default_rng(0)
     while True:
-        for batch, state in interleaved(batcher, batcher.groups(rng), torch.device("cpu"), rng):
+        for batch, state in interleaved(batcher, batcher.groups(rng), DEVICE, rng):
             trainer.step(batch, state, torch.from_numpy(examples.answers[batch.queries]).float())
             yield len(batch.queries)
 

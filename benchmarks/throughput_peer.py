@@ -6,8 +6,9 @@ from itertools import cycle, islice
 import torch
 import torch.nn.functional as F
 from pykt_pairs import Answers, Pair, Shape, pairs
-from throughput_workload import CONCEPTS, QUESTIONS, STEPS, WIDTH, answers, report
+from throughput_workload import CONCEPTS, DEVICE, ON_GPU, QUESTIONS, STEPS, WIDTH, answers, report
 from torch import Tensor, nn
+from torch.utils._pytree import tree_map
 
 MOST_BATCHES = 16
 
@@ -22,7 +23,7 @@ class DKT2(nn.Module):
         self.concept, self.concept_direction = nn.Embedding(CONCEPTS, WIDTH), nn.Embedding(CONCEPTS, WIDTH)
         self.response, self.response_direction = nn.Embedding(2, WIDTH), nn.Embedding(2, WIDTH)
         self.difficulty = nn.Embedding(QUESTIONS, 1)
-        self.stack = stack(WIDTH, ["slstm", "mlstm"], heads=2, steps=STEPS, dropout=0.05)
+        self.stack = stack(WIDTH, ["slstm", "mlstm"], heads=2, steps=STEPS, dropout=0.05, own_kernel=ON_GPU)
         self.hidden = nn.Linear(4 * WIDTH, 2 * WIDTH)
         self.output, self.output_bias = nn.Embedding(CONCEPTS, 2 * WIDTH), nn.Embedding(CONCEPTS, 1)
         nn.init.zeros_(self.difficulty.weight)
@@ -51,7 +52,9 @@ def training(name: str, rows: int) -> Iterator[int]:
         lambda model, batch: model(*batch),
     )
     batches = [pair.batch(Answers(*part)) for part in islice(parts, MOST_BATCHES)]
-    model = pair.build(Shape(QUESTIONS, CONCEPTS, STEPS)).train()
+    batches = tree_map(lambda tensor: tensor.to(DEVICE), batches)
+    with DEVICE:  # for tensors that pyKT holds outside its parameters
+        model = pair.build(Shape(QUESTIONS, CONCEPTS, STEPS)).to(DEVICE).train()
     optimiser = torch.optim.Adam(model.parameters(), 1e-3, fused=True)
     for batch in cycle(batches):
         optimiser.zero_grad()
@@ -61,4 +64,5 @@ def training(name: str, rows: int) -> Iterator[int]:
 
 
 if __name__ == "__main__":
+    torch.backends.cuda.matmul.allow_tf32 = True  # as in our fast path
     report(training)

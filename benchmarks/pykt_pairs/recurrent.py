@@ -153,7 +153,8 @@ def predict_question_level(model: nn.Module, answers: Answers) -> Tensor:
 def build_qdkt(shape: Shape) -> nn.Module:
     from pykt.models.qdkt import QDKT
 
-    return QuestionLevel(QDKT(shape.questions, shape.concepts, WIDTH, dropout=0.4), shape.concepts)
+    model = QDKT(shape.questions, shape.concepts, WIDTH, dropout=0.4, device=torch.get_default_device())
+    return QuestionLevel(model, shape.concepts)
 
 
 def qdkt_weights(theirs: Weights) -> Weights:
@@ -171,7 +172,8 @@ def qdkt_weights(theirs: Weights) -> Weights:
 def build_iekt(shape: Shape) -> nn.Module:
     from pykt.models.iekt import IEKT
 
-    return QuestionLevel(IEKT(shape.questions, shape.concepts, WIDTH, max_concepts=1), shape.concepts)
+    model = IEKT(shape.questions, shape.concepts, WIDTH, max_concepts=1, device=torch.get_default_device())
+    return QuestionLevel(model, shape.concepts)
 
 
 def predict_iekt(model: nn.Module, answers: Answers) -> Tensor:

@@ -23,7 +23,7 @@ class Resident:
     def __init__(self, table: ItemTable, device: torch.device) -> None:
         self.table, self.device = table, device
         every, none = np.arange(len(table.sets)), np.zeros(len(table.sets), np.int64)
-        sets = ItemTable(none, table.sets, every, none, none).take(every)
+        sets = ItemTable(none, table.sets, every, np.zeros(len(none)), none).take(every)
         self.widths = np.count_nonzero(sets.weights.numpy(), axis=1)
         self.of_sets = [part.to(device) for part in (sets.concepts, sets.concept_keys, sets.weights)]
         fold = np.zeros(len(table.question), np.int8) if table.fold is None else table.fold

@@ -110,7 +110,7 @@ class ATDKT(Recurrent[ATDKTConfig]):
         known = summary_trace(lambda *_: h, self.summary_width, events, state)(targets)
         loss = binary_cross_entropy_with_logits(self.read(known, targets.items), answers)
 
-        mistagged = self.tagging_losses(z, events.items)[events.real].mean()
+        mistagged = (self.tagging_losses(z, events.items) * events.real).sum() / events.real.sum()
 
         late = events.real & (counts[..., 0] > self.config.success_after)
         error = self.rater(h)[..., 0].sigmoid() - counts[..., 1] / counts[..., 0]

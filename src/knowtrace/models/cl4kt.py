@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor
 from torch.nn.functional import softplus
 
+from knowtrace.data.devices import on_host, sent
 from knowtrace.data.encoding import Examples
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
@@ -85,21 +86,22 @@ class CL4KT(Attentive[CL4KTConfig]):
         loss = super().loss(events, targets, state, answers)
         if not (events.steps and self.config.contrast):
             return loss
-        lengths = events.real.sum(1)
+        lengths = on_host(events.real).sum(1)
         lengths = lengths[lengths > 0]
         rows = len(lengths)
         x, y, kept = self.two_views(events, lengths)
         concepts = summary(self.question_encoder, x, kept).chunk(2)
         answered = summary(self.knowledge_encoder, y, kept).chunk(2)
         inverted = self.interaction(events.items, 1 - events.correct)[:rows]
-        hard = summary(self.knowledge_encoder, inverted, lengths)
+        hard = summary(self.knowledge_encoder, inverted, sent(lengths, x.device))
         both = contrast(concepts[0], concepts[1]) + contrast(answered[0], answered[1], hard, bonus=1)
         return loss + self.config.contrast * both
 
     def two_views(self, events: Events, lengths: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         """x and y [2 * rows, steps, d] of the first views and then the second, and their lengths."""
         config = self.config
-        order, kept = shuffled_and_cropped(lengths.repeat(2), config.shuffle_share, config.crop_share)
+        drawn = shuffled_and_cropped(lengths.repeat(2), config.shuffle_share, config.crop_share)
+        order, kept = (sent(part, events.correct.device) for part in drawn)
         # Masking and replacing act on single events, so they can wait for the crop.
         run = rearranged(events, order, len(lengths))
         concepts, correct = run.items.concepts, run.correct[..., None]

@@ -9,6 +9,7 @@ from pydantic import Field
 from torch import Tensor, nn
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from knowtrace.data.devices import on_host
 from knowtrace.data.tensors import Events, Items, Targets
 from knowtrace.data.vocabulary import Sizes
 from knowtrace.layers.attention import Form
@@ -110,7 +111,7 @@ class DTransformer(Model[DTransformerConfig, Tensor]):
 
     def instability(self, z: Tensor, events: Events, before: State) -> Tensor:
         """The contrast with a second view, in which a few events change places and a few answers flip."""
-        lengths = events.real.sum(1)
+        lengths = on_host(events.real).sum(1)
         before.rows = rows = int((lengths > 0).sum())
         steps, device = min(int(lengths[rows - 1]), self.config.contrast_steps), z.device
         count = max(1, int(self.config.dropout * steps))

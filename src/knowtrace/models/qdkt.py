@@ -68,7 +68,7 @@ class QDKT(Recurrent[QDKTConfig]):
         self.output = QuestionOutput(config.width, sizes.questions)
         self.concept_questions = ConceptQuestions(sizes)
         self.register_buffer("group", torch.zeros(sizes.questions, dtype=torch.int64), persistent=False)
-        self.training_answers = 1
+        self.training_answers = self.groups = 1
         self.content = Fusion.of(config, sizes, config.width)
         if self.content is not None:  # a question's content also gives it a row of the last layer
             self.content_output = Linear(config.width, config.width + 1)
@@ -81,6 +81,7 @@ class QDKT(Recurrent[QDKTConfig]):
         group_of_set = np.unique(sets, axis=0, return_inverse=True)[1][1:]
         self.group.numpy()[items.question] = group_of_set[items.concept_set]
         self.group[0] = 0
+        self.groups = int(self.group.max()) + 1
         self.training_answers = len(training.answers)
         table = self.interaction.weight.detach()
         if self.config.subwords and not table.any():  # a trained table keeps its own coordinates
@@ -114,7 +115,8 @@ class QDKT(Recurrent[QDKTConfig]):
 
         Edges join the questions of a group and weigh 1 / its size, so it sums squared distances from means.
         """
-        y, sizes = self.output.of_all(h).sigmoid(), torch.bincount(self.group)
+        y = self.output.of_all(h).sigmoid()
+        sizes = self.group.new_zeros(self.groups).index_add(0, self.group, torch.ones_like(self.group))
         means = y.new_zeros(len(sizes), len(h)).index_add(0, self.group, y) / sizes.clamp(min=1)[:, None]
         # The sum is least at the means, so they need no gradient.
         distances = (y - means.detach().index_select(0, self.group)).square()

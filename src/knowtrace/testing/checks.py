@@ -112,7 +112,7 @@ def check_reload(tracer: Tracer, log: Log) -> None:
     """Saved and loaded again, the model gives the same predictions and mastery."""
     with tempfile.TemporaryDirectory() as folder:
         tracer.save(folder)
-        reloaded = load(folder)
+        reloaded = load(folder, str(tracer.predictor.model.device))
     require_same(tracer.chances(log)[0], reloaded.chances(log)[0], "A reloaded model predicts differently")
     mastery, again = (model.mastery(log)["mastery"].to_numpy() for model in (tracer, reloaded))
     require_same(mastery, again, "A reloaded model gives other mastery")

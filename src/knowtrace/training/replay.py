@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Hashable
+from functools import cache
 from typing import Any
 
 import torch
@@ -17,7 +18,7 @@ MOST_GRAPHS = 16  # each holds its own inputs and results
 WATCHED_CALL = 3  # Rarer shapes would not repay a recording, and the first calls compile kernels.
 
 
-class HostWatch(TorchDispatchMode):
+class HostWatch(TorchDispatchMode):  # type: ignore[no-untyped-call]
     """Notices what a recording would leave out: tensors on the host, and shapes that depend on values."""
 
     noticed = False
@@ -26,6 +27,7 @@ class HostWatch(TorchDispatchMode):
         result = func(*args, **(kwargs or {}))
         tensors = [leaf for leaf in tree_leaves((args, kwargs, result)) if isinstance(leaf, Tensor)]
         self.noticed |= reads_values(func, args, kwargs or {}) or any(tensor.is_cpu for tensor in tensors)
+        self.noticed |= func is torch.ops.aten.lift_fresh.default  # `torch.tensor` has copied from the host
         return result
 
 
@@ -37,11 +39,17 @@ def reads_values(func: Any, args: Any, kwargs: dict[str, Any]) -> bool:
     return shaped or Tag.data_dependent_output in func.tags
 
 
+@cache
+def recording_stream(device: torch.device) -> torch.cuda.Stream:
+    """One for all graphs, since cuBLAS keeps a workspace for each stream."""
+    return torch.cuda.Stream(device)  # type: ignore[no-untyped-call]
+
+
 class Recorder:
     """Its graphs share their memory, so one's results must be copied before another runs."""
 
     def __init__(self, device: torch.device) -> None:
-        self.stream, self.pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()  # type: ignore[no-untyped-call]
+        self.stream, self.pool = recording_stream(device), torch.cuda.graph_pool_handle()
 
     def __call__(self, work: Callable[[], Named]) -> tuple[Callable[[], None], Named]:
         """A function that does the work, and where it leaves the results. Recording does none of it."""
@@ -52,8 +60,8 @@ class Recorder:
 
 def copied(tensors: Named, into: Named | None = None) -> Named:
     into = into or {name: torch.empty_like(tensor) for name, tensor in tensors.items()}
-    for dtype in {tensor.dtype for tensor in tensors.values()}:  # One type at a time is one launch.
-        names = [name for name, tensor in tensors.items() if tensor.dtype is dtype]
+    for kind in {(tensor.dtype, tensor.device) for tensor in tensors.values()}:  # Each is one launch.
+        names = [name for name, tensor in tensors.items() if (tensor.dtype, tensor.device) == kind]
         torch._foreach_copy_([into[name] for name in names], [tensors[name] for name in names])
     return into
 
