@@ -19,7 +19,7 @@ from pydantic import BaseModel, Field
 
 from knowtrace.data.content.bank import EMBEDDED, QuestionBank, matrix_of
 from knowtrace.data.log import NONE, Log
-from knowtrace.data.reading.table import on_all_cores
+from knowtrace.data.reading.arrays import on_all_cores
 from knowtrace.data.writing import new_folder, replacing
 from knowtrace.errors import InputError
 

@@ -1,7 +1,7 @@
 """Times as seconds since 1970 UTC. A time without an offset is taken to be in UTC."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from datetime import UTC, date, datetime
 from numbers import Real
@@ -17,6 +17,7 @@ from knowtrace.errors import InputError
 Time = datetime | date | str | float
 Seconds = NDArray[np.float64]
 
+BLOCK = 2**18  # rows converted at a time
 DAY = 86_400
 REAL_DATES = 631_152_000  # 1990; a clock that shows less counts from a start of its own
 SPREADSHEET_1970 = 25_569  # spreadsheets count days from 1899-12-30
@@ -76,12 +77,12 @@ def seconds_of(
 ) -> tuple[Seconds, DateOrder | None]:
     """A column of times, NaN where there is none, and the order of day and month where that mattered."""
     if values.dtype in (pl.Datetime, pl.Date):
-        return floats(values.dt.epoch("us")) / 1e6, None
+        return blockwise(values, lambda block: floats(block.dt.epoch("us")) / 1e6), None
     if values.dtype == pl.Duration:
         return floats(values.dt.total_microseconds()) / 1e6, None
     if values.dtype.is_numeric():
         if unit or not values.dtype.is_integer() or not all_compact_days(values):
-            return seconds_of_numbers(floats(values), unit), None
+            return blockwise(values, lambda block: seconds_of_numbers(floats(block), unit)), None
         return seconds_of_dates(values.cast(pl.String), order)
     text = values.cast(pl.String)
     for whole_column in (as_integers, as_iso_times):
@@ -94,8 +95,15 @@ def seconds_of(
     return seconds_of_dates(text.str.normalize("NFKC"), order)
 
 
+def blockwise(values: pl.Series, seconds_of_block: Callable[[pl.Series], Seconds]) -> Seconds:
+    seconds = np.empty(len(values))
+    for start in range(0, len(values), BLOCK):
+        seconds[start : start + BLOCK] = seconds_of_block(values.slice(start, BLOCK))
+    return seconds
+
+
 def floats(values: pl.Series) -> Seconds:
-    return np.concatenate([chunk.cast(pl.Float64).to_numpy() for chunk in values.get_chunks()])
+    return values.cast(pl.Float64).to_numpy()
 
 
 def as_integers(text: pl.Series) -> pl.Series:
@@ -103,11 +111,15 @@ def as_integers(text: pl.Series) -> pl.Series:
     return text.cast(pl.Int64)
 
 
-def as_iso_times(text: pl.Series) -> pl.Series:
+def is_zoned(text: pl.Series) -> bool:
+    return text.head(100).str.contains(r":.*[Z+-]").any()
+
+
+def as_iso_times(text: pl.Series, zoned: bool | None = None) -> pl.Series:
     """The fast path: every value is ISO 8601, and all or none have an offset."""
     import pyarrow as pa
 
-    zoned = text.head(100).str.contains(r":.*[Z+-]").any()
+    zoned = is_zoned(text) if zoned is None else zoned
     return pl.Series(text.to_arrow().cast(pa.timestamp("us", "UTC" if zoned else None)))
 
 

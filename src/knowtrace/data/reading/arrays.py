@@ -1,20 +1,65 @@
-"""NumPy's indexing, for ten million rows. NumPy would first copy the whole index into wider numbers."""
+"""Work on many millions of rows, in blocks that fit in the processor's cache and on all cores."""
 
-from typing import Any
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import pairwise
+from typing import Any, TypeVar
 
 import numpy as np
+import polars as pl
 from numpy.typing import NDArray
 
 from knowtrace.data.log import Ints, Mask
 
 BLOCK = 2**16  # rows that fit in the processor's cache
+MANY_ROWS = 1_000_000  # from here on, a table is kept compact
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+def on_all_cores(job: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+    """NumPy and Polars work without Python's lock, so threads are enough."""
+    items = list(items)
+    if len(items) < 2:
+        return list(map(job, items))
+    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
+        return list(pool.map(job, items))
+
+
+def streamed(job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
+    """As `on_all_cores`, with only a few items and results in memory at a time."""
+    workers = min(pl.thread_pool_size(), 8)
+    running: deque[Future[Result]] = deque()
+    with ThreadPoolExecutor(workers) as pool:
+        for item in items:
+            running.append(pool.submit(job, item))
+            if len(running) > workers + 1:
+                yield running.popleft().result()
+        while running:
+            yield running.popleft().result()
+
+
+def in_blocks(job: Callable[[slice], Result], count: int) -> list[Result]:
+    """Runs a job on each block of `count` rows."""
+    blocks = [slice(start, min(start + BLOCK, count)) for start in range(0, count, BLOCK)]
+    batches = (blocks[start : start + 8] for start in range(0, len(blocks), 8))
+    return [
+        result for batch in on_all_cores(lambda batch: list(map(job, batch)), batches) for result in batch
+    ]
+
+
+def learner_blocks(offsets: Ints) -> list[Ints]:
+    """Cuts the offsets into blocks of whole learners. Each block ends with the next one's start."""
+    cuts = np.unique(np.searchsorted(offsets, [*range(0, offsets[-1], BLOCK), offsets[-1]]))
+    return [offsets[first : last + 1] for first, last in pairwise(cuts)]
 
 
 def gathered(rows: Ints, values: NDArray[Any]) -> NDArray[Any]:
-    """`values[rows]`."""
+    """`values[rows]`, for which NumPy would first copy the whole index into wider numbers."""
     chosen = np.empty(len(rows), values.dtype)
-    for start in range(0, len(rows), BLOCK):
-        values.take(rows[start : start + BLOCK], out=chosen[start : start + BLOCK], mode="wrap")
+    in_blocks(lambda block: values.take(rows[block], out=chosen[block], mode="wrap"), len(rows))
     return chosen
 
 

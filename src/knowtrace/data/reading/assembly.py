@@ -1,27 +1,30 @@
 """From a plain table, whose columns are named after their roles, to a Log."""
 
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from knowtrace.data.log import NONE, Ints, Log
+from knowtrace.data.log import NONE, Ints, Log, Mask
 from knowtrace.data.reading import cells
 from knowtrace.data.reading.arrays import gathered
 from knowtrace.data.reading.bank import Bank
 from knowtrace.data.reading.clock import backward_tie, coarseness, looks_like_durations, times_of
 from knowtrace.data.reading.concepts import Concepts, concepts_of
-from knowtrace.data.reading.events import continues_event, first_with_same_id, grouped, ordered
+from knowtrace.data.reading.events import continuations, first_with_same_id, grouped, ordered
 from knowtrace.data.reading.options import Settings
-from knowtrace.data.reading.table import ROW, Table, counted, on_all_cores
+from knowtrace.data.reading.table import ROW, Table, counted
 from knowtrace.errors import InputError
 
 # Notes that start like these are also warnings.
 ONE_ROW_PER_CONCEPT = "The file has one row per concept"
 DURATIONS = "The times look like durations"
+
+Columns = tuple[
+    cells.Named, cells.Named, Concepts, dict[str, NDArray[Any]]
+]  # learner, question, the rest by role
 
 
 def extra_column(name: str) -> str:
@@ -31,54 +34,38 @@ def extra_column(name: str) -> str:
 @dataclass
 class Events:
     rows: Ints  # each event's first row in the table
+    offsets: Ints
     values: dict[str, NDArray[Any]]  # by role
     concepts: Concepts
 
-    @classmethod
-    def at(cls, rows: Ints, values: dict[str, NDArray[Any]], concepts: Concepts) -> "Events":
-        *columns, sets = on_all_cores(partial(gathered, rows), [*values.values(), concepts.codes])
-        return cls(rows, dict(zip(values, columns, strict=True)), replace(concepts, codes=sets))
-
-    def merged(self, first: Ints) -> "Events":
-        """Each event joins the one at `first`, and brings its concepts."""
-        kept = first == np.arange(len(first))
-        events = Events.at(np.flatnonzero(kept), self.values, self.concepts)
-        events.rows = self.rows[kept]
-        place = (np.cumsum(kept) - 1)[first]
-        grown = np.bincount(place) > 1
-        parts = np.flatnonzero(grown[place])
-        united = self.concepts.take(parts).united((np.cumsum(grown) - 1)[place[parts]], int(grown.sum()))
-        events.concepts = events.concepts.replaced(grown, united)
-        return events
+    def merge(self, later: Ints, first: Ints) -> None:
+        """Each of the `later` events joins the one at `first`, and brings its concepts."""
+        grown, groups = np.unique(first, return_inverse=True)
+        united = self.concepts.take(np.append(grown, later)).united(
+            np.append(np.arange(len(grown)), groups), len(grown)
+        )
+        kept = np.ones(len(self.rows), bool)
+        kept[later] = False
+        self.concepts = self.concepts.replaced(grown, united)
+        self.concepts = replace(self.concepts, codes=self.concepts.codes[kept])
+        self.rows, self.offsets = self.rows[kept], self.offsets - np.searchsorted(later, self.offsets)
+        for role in self.values:
+            self.values[role] = self.values[role][kept]
 
 
 def assemble(table: Table, options: Settings, bank: Bank | None, extras_as_text: bool = False) -> Log:
+    """It takes columns out of the table as it goes, so that a large log is never held twice."""
     earlier_notes = list(table.notes)
-    learner, (rows, offsets), question, concepts, values = coded_columns(table, options, bank)
-    values["question"] = question.codes
-    values |= {role: cells.group_numbers(table, role) for role in ("event_id", "bundle") if table.has(role)}
-    keys = [values["time"]] if "time" in values else []
-    if table.has("order"):
-        keys.append(cells.required_numbers(table, "order").to_numpy())
-    if options.row_order == "newest-first":
-        keys.append(-source_rows(table))
-        table.notes.append("Rows with tied times, or with none, are taken from the bottom up (--row-order).")
-    if not keys:
-        table.notes.append(
-            "There is no time or order column, so each learner's rows are taken in file order."
-        )
-    events = Events.at(ordered(rows, offsets, keys), values, concepts)
-    events.values["learner"] = np.repeat(np.arange(len(learner.values), dtype=np.int32), np.diff(offsets))
-    events = merge_neighbours(table, merge_by_id(table, events))
-
-    values, concepts = events.values, events.concepts.canonical()
-    given = values["correct"] != NONE
-    timed = given if given.any() and not given.all() else slice(None)  # other rows' times may be filled in
-    coarse = coarseness(values["time"][timed], values["learner"][timed]) if "time" in values else None
+    events, learners, questions, grouping = events_in_order(table, options, bank)
+    merge_by_id(table, events)
+    merge_neighbours(table, events)
+    events.concepts = events.concepts.canonical()
+    values, concepts = events.values, events.concepts
+    coarse = coarseness(values) if "time" in values else None
     if coarse:
         table.notes.append(f"{coarse}, so answers with tied times are not a bundle.")
         unsettled = not (table.has("order") or options.row_order)
-        if unsettled and (tie := backward_tie(values, source_rows(table)[events.rows])) is not None:
+        if unsettled and (tie := backward_tie(values, events.rows, source_rows(table))) is not None:
             if not (row_order := options.remembered.row_order):
                 raise table.error(
                     "the file lists the newest answers first, and this one ties in time with another. "
@@ -100,9 +87,9 @@ def assemble(table: Table, options: Settings, bank: Bank | None, extras_as_text:
         return {name: read(table, extra_column(name)).gather(events.rows).alias(name) for name in names}
 
     return Log(
-        learner_names=learner.values,
-        offsets=np.searchsorted(values["learner"], np.arange(len(learner.values) + 1, dtype=np.int32)),
-        question_names=question.values,
+        learner_names=learners,
+        offsets=events.offsets,
+        question_names=questions,
         question=values["question"],
         concept_names=concepts.names,
         concept_sets=concepts.sets,
@@ -111,22 +98,63 @@ def assemble(table: Table, options: Settings, bank: Bank | None, extras_as_text:
         time=values.get("time"),
         clock_has_seconds="time" in values and not coarse,
         bundle=numbered_by_appearance(values["bundle"]) if "bundle" in values else None,
-        fold=folds(table, learner, rows[offsets[:-1]]) if table.has("fold") else None,
+        fold=folds(table, *grouping) if grouping else None,
         before=extras(options.before),
         after=extras(options.after),
     )
 
 
-def coded_columns(
+def events_in_order(
     table: Table, options: Settings, bank: Bank | None
-) -> tuple[cells.Coded, tuple[Ints, Ints], cells.Coded, Concepts, dict[str, NDArray[Any]]]:
-    """Who answered what, how and when. Rows that do not say who or what are skipped."""
-    if table.frame.is_empty():
-        raise table.error(" ".join(["the log is empty: it has no rows of answers.", *table.skips()]))
+) -> tuple[Events, pl.Series, pl.Series, tuple[Ints, Ints] | None]:
+    """One event a row, the names of learners and of questions, and the rows by learner if there are folds."""
+    learner, question, concepts, values = coded_columns(table, options, bank)
+    if not options.remembered.row_order:  # which may call for a second reading
+        table.frame = table.frame.drop("learner", "question", "concept", "correct", "time", strict=False)
+    learners, questions = learner.values, question.values
+    rows, offsets = grouped(learner)
+    values["question"] = question.coded().codes
+    del learner, question
+    grouping = (rows.copy(), offsets) if table.has("fold") else None
+    values |= {role: cells.group_numbers(table, role) for role in ("event_id", "bundle") if table.has(role)}
+    keys = [values.pop("time")] if (is_timed := "time" in values) else []
+    if table.has("order"):
+        keys.append(cells.required_numbers(table, "order").to_numpy())
+    if options.row_order == "newest-first":
+        keys.append(-source_rows(table))
+        table.notes.append("Rows with tied times, or with none, are taken from the bottom up (--row-order).")
+    if not keys:
+        table.notes.append(
+            "There is no time or order column, so each learner's rows are taken in file order."
+        )
+    ordered(rows, offsets, keys)
+    concepts = concepts.take(rows)
+    for role in values:
+        values[role] = gathered(rows, values[role])
+    if is_timed:
+        values["time"] = keys[0]
+    values["learner"] = np.repeat(np.arange(len(learners), dtype=np.int32), np.diff(offsets))
+    return Events(rows, offsets, values, concepts), learners, questions, grouping
 
-    def learners(view: Table) -> tuple[cells.Coded, tuple[Ints, Ints]]:
-        learner = cells.ids(view, "learner")
-        return learner, grouped(learner.codes, len(learner.values))
+
+def coded_columns(table: Table, options: Settings, bank: Bank | None) -> Columns:
+    """Who answered what, how and when. Rows that do not say who or what are skipped."""
+    earlier_notes = list(table.notes)
+    while not table.frame.is_empty():
+        columns, nameless, aimless = attempt(table, options, bank)
+        if columns:
+            return columns
+        table.notes = list(earlier_notes)
+        table.skip(nameless, "without a learner")
+        table.skip(
+            aimless[~nameless] if len(aimless) and len(nameless) else aimless,
+            "with neither a question nor a concept",
+        )
+    raise table.error(" ".join(["the log is empty: it has no rows of answers.", *table.skips()]))
+
+
+def attempt(table: Table, options: Settings, bank: Bank | None) -> tuple[Columns | None, Mask, Mask]:
+    """The columns if no row lacks a learner or an aim, and marks for the rows that do."""
 
     def outcomes(view: Table) -> dict[str, NDArray[Any]] | InputError:
         try:
@@ -136,43 +164,41 @@ def coded_columns(
             return error
         return {"correct": correct} | ({} if time is None else {"time": time})
 
-    earlier_notes = list(table.notes)
-    (learner, groups), values, question, concepts = table.in_parallel(
-        learners,
+    learner, values, question, concepts = table.in_parallel(
+        lambda view: cells.named(view, "learner"),
         outcomes,
-        lambda view: cells.ids(view, "question"),
+        lambda view: cells.named(view, "question"),
         lambda view: concepts_of(view, "concept", options),
     )
     if bank:
         concepts = bank.concepts_for(table, question, concepts)
-    nameless = learner.codes == NONE
-    aimless = question.codes == NONE
+    nameless, aimless = learner.nameless(), question.nameless()
     if aimless.any():
-        aimless &= (concepts.sets[:, 0] == NONE)[concepts.codes]
-    if not nameless.any() and not aimless.any():
-        if isinstance(values, InputError):
-            raise values
-        return learner, groups, question, concepts, values
-    table.notes = earlier_notes
-    table.skip(nameless, "without a learner")
-    table.skip(aimless[~nameless], "with neither a question nor a concept")
-    return coded_columns(table, options, bank)
+        aimless &= gathered(concepts.codes, concepts.sets[:, 0] == NONE)
+    if nameless.any() or aimless.any():
+        return None, nameless, aimless
+    if isinstance(values, InputError):
+        raise values
+    return (learner, question, concepts, values), nameless[:0].copy(), aimless[:0].copy()
 
 
 def source_rows(table: Table) -> Ints:
     """Numbers that rise down the files. A gradebook's row gives its number to all of its cells."""
-    return table.frame[ROW].rle_id().cast(pl.Int64).to_numpy()
+    row = table.frame[ROW].to_numpy()
+    numbers = np.zeros(len(row), np.int32)
+    np.not_equal(row[1:], row[:-1], out=numbers[1:])
+    return np.cumsum(numbers, out=numbers)
 
 
-def merge_by_id(table: Table, events: Events) -> Events:
+def merge_by_id(table: Table, events: Events) -> None:
     if "event_id" not in events.values:
-        return events
+        return
     first = first_with_same_id(events.values["learner"], events.values.pop("event_id"))
-    repeats = int(np.count_nonzero(first != np.arange(len(first))))
-    if not repeats:
-        return events
+    later = np.flatnonzero(first != np.arange(len(first)))
+    if not len(later):
+        return
     for role, noun in (("question", "question"), ("correct", "answer")):
-        differs = np.flatnonzero(events.values[role] != events.values[role][first])
+        differs = later[events.values[role][later] != events.values[role][first[later]]]
         if len(differs):
             other = table.place(int(events.rows[first[differs[0]]]))
             raise table.error(
@@ -180,20 +206,21 @@ def merge_by_id(table: Table, events: Events) -> Events:
                 "submitted together, give it as --bundle-column, with --event-id-column none.",
                 events.rows[differs[0]],
             )
-    table.notes.append(f"Merged {counted(repeats, 'row')} into an earlier row with the same event id.")
-    return events.merged(first)
+    table.notes.append(f"Merged {counted(len(later), 'row')} into an earlier row with the same event id.")
+    events.merge(later, first[later])
 
 
-def merge_neighbours(table: Table, events: Events) -> Events:
-    alike = [values for role, values in events.values.items() if role != "question"]
-    continues = continues_event(events.values["question"], alike, events.concepts)
-    if not continues.any():
-        return events
-    table.notes.append(
-        f"{ONE_ROW_PER_CONCEPT}: merged {counted(int(continues.sum()), 'row')} into the answer before, "
-        "which they repeat under another concept."
+def merge_neighbours(table: Table, events: Events) -> None:
+    values = events.values
+    later, first = continuations(
+        values["question"], [values[role] for role in values if role != "question"], events.concepts
     )
-    return events.merged(np.maximum.accumulate(np.where(continues, 0, np.arange(len(continues)))))
+    if len(later):
+        table.notes.append(
+            f"{ONE_ROW_PER_CONCEPT}: merged {counted(len(later), 'row')} into the answer before, "
+            "which they repeat under another concept."
+        )
+        events.merge(later, first)
 
 
 def numbered_by_appearance(codes: Ints) -> Ints | None:
@@ -207,13 +234,13 @@ def numbered_by_appearance(codes: Ints) -> Ints | None:
     return np.append(first[:-1].argsort().argsort(), NONE).astype(np.int32)[codes]
 
 
-def folds(table: Table, learner: cells.Coded, first_rows: Ints) -> Ints:
-    per_row = cells.required_numbers(table, "fold").to_numpy()
-    per_learner: Ints = per_row[first_rows].clip(-(2**31), 2**31).astype(np.int64)
-    differs = per_learner[learner.codes] != per_row
+def folds(table: Table, rows: Ints, offsets: Ints) -> Ints:
+    per_row = gathered(rows, cells.required_numbers(table, "fold").to_numpy())
+    per_learner: Ints = per_row[offsets[:-1]].clip(-(2**31), 2**31).astype(np.int64)
+    differs = np.repeat(per_learner, np.diff(offsets)) != per_row
     if differs.any():
         raise table.error(
             "a learner's fold must be the same whole number throughout. Fix it, or give --fold-column none.",
-            int(differs.argmax()),
+            int(rows[differs].min()),
         )
     return per_learner

@@ -13,7 +13,7 @@ from knowtrace.data.content.bank import TEXTS, QuestionBank
 from knowtrace.data.content.tree import ROUTE_SEPARATOR, Tree, read_tree
 from knowtrace.data.log import NONE, Ints
 from knowtrace.data.reading import bank_columns
-from knowtrace.data.reading.cells import Coded, ids, is_blank, scores, stripped
+from knowtrace.data.reading.cells import Named, ids, is_blank, scores, stripped
 from knowtrace.data.reading.columns import recognise
 from knowtrace.data.reading.concepts import Concepts, concepts_of
 from knowtrace.data.reading.options import Settings, settings_of
@@ -101,7 +101,7 @@ class Bank:
         )
         return QuestionBank(questions, self.vectors, tree)
 
-    def concepts_for(self, log: Table, question: Coded, own: Concepts) -> Concepts:
+    def concepts_for(self, log: Table, question: Named, own: Concepts) -> Concepts:
         """The bank's concepts for the questions that it lists with any, and the log's own for the rest."""
         log.notes += [f"In the file of questions: {note}" for note in self.table.all_notes()]
         tagged = np.flatnonzero(self.concepts.sets[self.concepts.codes, 0] != NONE)
@@ -113,7 +113,7 @@ class Bank:
                 log.notes.append(f"--questions does not list {count}: {listed(unlisted, 3)}.")
             return own
         places = question.values.replace_strict(
-            self.questions.gather(tagged), pl.Series(tagged), default=NONE, return_dtype=pl.Int64
+            self.questions.gather(tagged), pl.Series(tagged), default=NONE, return_dtype=pl.Int32
         ).to_numpy()
         absent = question.values.filter(places == NONE)
         if len(absent) == len(places):
@@ -127,7 +127,8 @@ class Bank:
                 f"--questions gives no concepts for {counted(len(absent), 'question')}: {listed(absent, 3)}."
             )
         per_row = question.spread(places)
-        return own.replaced(per_row != NONE, self.concepts.take(per_row[per_row != NONE]))
+        covered = per_row != NONE
+        return own.replaced(covered, self.concepts.take(per_row if covered.all() else per_row[covered]))
 
 
 def read_bank(source: Any, *, remembered: Mapping[str, Any] | None = None, **options: Any) -> QuestionBank:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import polars as pl
 
-from knowtrace.data.log import NONE, Ints
+from knowtrace.data.log import NONE, Ints, Mask
 from knowtrace.data.reading.arrays import gathered, occurring
 from knowtrace.data.reading.limits import FIELD_LENGTH
 from knowtrace.data.reading.options import Settings
@@ -38,6 +38,11 @@ class Coded:
 
     def spread(self, per_value: Ints, empty: int = NONE) -> Ints:
         """One entry per value becomes one per row."""
+        unchanged = per_value.dtype == self.codes.dtype and np.array_equal(
+            per_value, np.arange(len(per_value))
+        )
+        if unchanged and (empty == NONE or self.codes.min(initial=0) != NONE):
+            return self.codes
         return gathered(self.codes, np.append(per_value, np.array(empty, per_value.dtype)))
 
     def first_row(self, marked_values: pl.Series) -> int:
@@ -45,8 +50,37 @@ class Coded:
 
     def renamed(self, names: pl.Series) -> Coded:
         """With each value replaced by its name, and the names distinct and sorted."""
-        places = (names.rank("dense").cast(pl.Int32) - 1).fill_null(NONE).to_numpy()
-        return Coded(self.spread(places), names.drop_nulls().unique().sort().alias(""))
+        return Named.of(self, names).coded()
+
+
+@dataclass(frozen=True)
+class Named:
+    """A column whose distinct cells have their names. Its rows still have the cells' own codes."""
+
+    cells: Coded
+    places: Ints  # each distinct cell's place among the names, or NONE
+    values: pl.Series  # the names, distinct and sorted
+
+    @classmethod
+    def of(cls, cells: Coded, names: pl.Series) -> Named:
+        order = names.arg_sort(nulls_last=True).head(names.count())
+        rising = names.gather(order)
+        opens = rising.ne_missing(rising.shift(1))
+        places = np.full(len(names), NONE, np.int32)
+        places[order.to_numpy()] = opens.to_numpy().cumsum() - 1
+        return cls(cells, places, rising.filter(opens).alias(""))
+
+    def spread(self, per_name: Ints, empty: int = NONE) -> Ints:
+        return self.cells.spread(np.append(per_name, np.array(empty, per_name.dtype))[self.places], empty)
+
+    def coded(self) -> Coded:
+        return Coded(self.cells.spread(self.places), self.values)
+
+    def nameless(self) -> Mask:
+        """Marks the rows without a name. It is empty if there can be none."""
+        if self.places.min(initial=0) != NONE and self.cells.codes.min(initial=0) != NONE:
+            return np.zeros(0, bool)
+        return gathered(self.cells.codes, np.append(self.places == NONE, True))
 
 
 def as_text(values: pl.Series) -> pl.Series:
@@ -64,11 +98,15 @@ def stripped(values: pl.Series) -> pl.Series:
 
 def encode(values: pl.Series) -> Coded:
     """Distinct values as text, in no particular order."""
-    # Most answer columns hold only 0 and 1, and two comparisons are much faster than hashing.
-    zero, one = ("0", "1") if values.dtype == pl.String else (0, 1)
-    if (values.dtype == pl.String or values.dtype.is_integer()) and set(values.head(100)) == {zero, one}:
-        ones = values == one
-        if (ones | (values == zero)).sum() == len(values):
+    # Most answer columns hold only 0 and 1, which need no hashing.
+    is_whole = values.dtype.is_integer() or values.dtype == pl.Boolean
+    if is_whole and values.min() in (0, 1) and values.max() in (0, 1):
+        codes = values.cast(pl.Int8).fill_null(NONE).to_numpy()
+        both = as_text(pl.Series([0, 1]).cast(values.dtype))
+        return Coded(codes, both.set(pl.Series(~occurring(codes, 2)), None))
+    if values.dtype == pl.String and set(values.head(100)) == {"0", "1"}:
+        ones = values == "1"
+        if (ones | (values == "0")).sum() == len(values):
             return Coded(ones.cast(pl.Int8).to_numpy(), pl.Series(["0", "1"]))
     if len(values) > 1000 and values.dtype == pl.String and has_runs(values):
         runs = values.rle().struct  # such as learners in a sorted file: each run is hashed once
@@ -84,12 +122,17 @@ def has_runs(values: pl.Series) -> bool:
 
 def hashed(values: pl.Series) -> Coded:
     coded = values if isinstance(values.dtype, pl.Categorical) else categorical(as_text(values))
-    codes = coded.to_physical().cast(pl.UInt32).fill_null(2**32 - 1).reinterpret(signed=True).to_numpy()
+    codes = coded.to_physical().cast(pl.UInt32).fill_null(2**32 - 1).to_numpy().view(np.int32)
     numbers = pl.Series(np.arange(codes.max(initial=NONE) + 1)).cast(coded.to_physical().dtype)
     distinct = numbers.cat.to(coded.dtype).cast(pl.String)
     if coded is values:  # some of its categories may be in no row
         distinct = distinct.set(pl.Series(~occurring(codes, len(distinct))), None)
     return Coded(codes, distinct)
+
+
+def equal_to(cells: pl.Series, text: str) -> pl.Series:
+    """`cells == text`, which Polars refuses for a series with categories of its own."""
+    return cells.to_frame("cell").select(pl.col("cell") == text).to_series()
 
 
 def categorical(text: pl.Series) -> pl.Series:
@@ -135,9 +178,13 @@ def as_id(name: object) -> str | None:
     return unicodedata.normalize("NFC", name.translate(str.maketrans(INVISIBLE)).strip()) or None
 
 
-def ids(table: Table, role: str) -> Coded:
+def named(table: Table, role: str) -> Named:
     column = encode(table[role])
-    return column.renamed(published_names(table, role, clean_names(table, column, role)))
+    return Named.of(column, published_names(table, role, clean_names(table, column, role)))
+
+
+def ids(table: Table, role: str) -> Coded:
+    return named(table, role).coded()
 
 
 def published_names(table: Table, role: str, numbers: pl.Series) -> pl.Series:

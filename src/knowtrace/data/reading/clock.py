@@ -1,6 +1,7 @@
 """A log's time column: its values, and whether its ties mean anything."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from knowtrace.data.log import NONE, Floats, Ints
+from knowtrace.data.reading.arrays import BLOCK
 from knowtrace.data.reading.cells import is_blank, stripped
 from knowtrace.data.reading.options import DateOrder, Settings, TimeUnit
 from knowtrace.data.reading.table import Table, counted, quoted
@@ -15,6 +17,8 @@ from knowtrace.data.times import DAY, REAL_DATES, Seconds, UnknownDateOrder, sec
 
 TIME_OF_DAY = r"^(?:1899-12-3[01] )?([0-9]{1,2}:[0-9]{2}.*)"
 SERIAL_DATES = (30_000, 60_000)  # a spreadsheet's day numbers for 1982 to 2064
+
+Values = Mapping[str, NDArray[Any]]  # by role
 
 
 def times_of(table: Table, options: Settings, correct: Ints) -> Floats | None:
@@ -35,8 +39,8 @@ def times_of(table: Table, options: Settings, correct: Ints) -> Floats | None:
     if order:
         table.settled["date_order"] = order
         table.notes.append(f"Dates have the {'day' if order == 'dmy' else 'month'} first (--date-order).")
-    unknown = np.flatnonzero(np.isnan(seconds))
-    if len(unknown):
+    if np.isnan(seconds.sum()):
+        unknown = np.flatnonzero(np.isnan(seconds))
         blank = is_blank(values.gather(unknown)).to_numpy()
         if blank.all() and len(unknown) == len(seconds):
             table.notes.append("The time column is empty.")
@@ -51,9 +55,10 @@ def times_of(table: Table, options: Settings, correct: Ints) -> Floats | None:
             )
         table.notes.append(f"{counted(len(unknown), 'row')} with no answer and no time took the last time.")
         # Just after it, or they would join the last answer's bundle and not see it.
-        seconds = np.nan_to_num(seconds, nan=np.nextafter(np.nanmax(seconds), np.inf))
+        seconds = np.require(seconds, requirements="W")
+        seconds[unknown] = np.nextafter(np.nanmax(seconds), np.inf)
     low, high = SERIAL_DATES
-    if not (unit or values.dtype.is_temporal()) and low < seconds.min() and seconds.max() < high:
+    if not (unit or values.dtype.is_temporal()) and is_below(seconds, high) and low < seconds.min():
         raise table.error(
             f"times such as {quoted(values[0])} could be a spreadsheet's dates or seconds. "
             "Give --time-unit days or --time-unit s.",
@@ -90,38 +95,60 @@ def with_day(table: Table, column: str) -> str:
     return table.add(f"{day} + {column}", days + " " + stripped(clock).str.extract(TIME_OF_DAY))
 
 
+def is_below(time: Floats, limit: float) -> bool:
+    return bool(time[0] < limit and time.max() < limit)  # the first row settles most logs
+
+
 def looks_like_durations(time: Floats, rows: Ints) -> bool:
     """Whether times, in log order, are small numbers that have little to do with the order of the file."""
-    return bool(time.max() < DAY and np.count_nonzero(rows[1:] < rows[:-1]) > max(len(rows) / 3, 10))
+    return is_below(time, DAY) and bool(np.count_nonzero(rows[1:] < rows[:-1]) > max(len(rows) / 3, 10))
 
 
-def backward_tie(values: Mapping[str, NDArray[Any]], rows: Ints) -> int | None:
+def by_learners(values: Values) -> Iterator[tuple[int, Values]]:
+    """Events in log order, in blocks of whole learners, each with its start."""
+    learner = values["learner"]
+    cuts = np.unique([*np.searchsorted(learner, learner[::BLOCK]), len(learner)])
+    for start, end in pairwise(cuts.tolist()):
+        yield start, {role: each[start:end] for role, each in values.items()}
+
+
+def backward_tie(values: Values, rows: Ints, source_rows: Ints) -> int | None:
     """In a file that lists the newest answers first, an event whose place among its ties is in doubt.
 
-    `values` are the events' by role, in log order, and `rows` are the rows that they came from.
+    `values` are the events' by role, in log order, and `rows` are the table's rows that they came from.
     """
-    time, learner = values["time"], values["learner"]
-    tied = (learner[1:] == learner[:-1]) & (time[1:] == time[:-1])
-    opens = np.flatnonzero(np.append(True, ~tied))
-    backward = (np.diff(rows[opens]) < 0)[np.diff(learner[opens]) == 0]
+    steps, backward, tie = 0, 0, None
+    for start, block in by_learners({**values, "row": rows}):
+        time, learner, row = block["time"], block["learner"], source_rows[block["row"]]
+        tied = (learner[1:] == learner[:-1]) & (time[1:] == time[:-1])
+        opens = np.flatnonzero(np.append(True, ~tied))
+        goes_up = (np.diff(row[opens]) < 0)[np.diff(learner[opens]) == 0]
+        steps, backward = steps + len(goes_up), backward + goes_up.sum()
+        doubtful = tied & (row[1:] != row[:-1])
+        if "bundle" in block:
+            doubtful &= (np.diff(block["bundle"]) != 0) | (block["bundle"][1:] == NONE)
+        if tie is None and doubtful.any():
+            tie = start + int(doubtful.argmax()) + 1
     # One late row is no direction, and a few steps forward may be where two files join.
-    if backward.sum() < max(2, 0.75 * len(backward)):
-        return None
-    doubtful = tied & (rows[1:] != rows[:-1])
-    if "bundle" in values:
-        doubtful &= (np.diff(values["bundle"]) != 0) | (values["bundle"][1:] == NONE)
-    return int(doubtful.argmax()) + 1 if doubtful.any() else None
+    return tie if backward >= max(2, 0.75 * steps) else None
 
 
-def coarseness(time: Floats, learner: Ints) -> str | None:
+def coarseness(values: Values) -> str | None:
     """Why tied times do not show that answers were submitted together; None if they do."""
-    if time.min() == time.max():
+    has_answers = values["correct"].max() != NONE
+    earliest, latest, has_seconds, counts, ones, steps = np.inf, -np.inf, False, True, 0, 0
+    for _, block in by_learners(values):
+        timed = (block["correct"] != NONE) | ~has_answers  # other rows' times may be filled in
+        time, learner = block["time"][timed], block["learner"][timed]
+        earliest, latest = time.min(initial=earliest), time.max(initial=latest)
+        has_seconds = has_seconds or bool((time % 60).any())
+        if counts := counts and latest < REAL_DATES and bool((time == np.floor(time)).all()):
+            gaps = np.diff(time)[learner[1:] == learner[:-1]]
+            ones, steps = ones + int((gaps == 1).sum()), steps + int((gaps != 0).sum())
+        elif has_seconds and earliest < latest:
+            return None  # the first block settles most logs
+    if earliest == latest:
         return "All times are the same"
-    # A look at the first rows settles most logs.
-    if not (time[:1000] % 60).any() and not (time % 60).any():
+    if not has_seconds:
         return "The clock has no seconds"
-    if time.max() < REAL_DATES and (time == np.floor(time)).all():
-        gaps = np.diff(time)[learner[1:] == learner[:-1]]
-        if np.count_nonzero(gaps == 1) > np.count_nonzero(gaps) / 2:
-            return "The times count steps, not seconds"
-    return None
+    return "The times count steps, not seconds" if counts and ones > steps / 2 else None

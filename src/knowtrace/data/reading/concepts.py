@@ -45,7 +45,7 @@ class Concepts:
         return cls(names, sets, np.arange(owner_count, dtype=np.int32))
 
     def take(self, rows: Ints) -> Concepts:
-        return Concepts(self.names, self.sets, self.codes.take(rows))
+        return Concepts(self.names, self.sets, gathered(rows, self.codes))
 
     def pairs(self) -> tuple[Ints, Ints]:
         """Every (row, concept)."""
@@ -57,8 +57,8 @@ class Concepts:
         rows, members = self.pairs()
         return Concepts.of_pairs(self.names, groups[rows], members, group_count)
 
-    def replaced(self, rows: Mask, others: Concepts) -> Concepts:
-        """With the marked rows taken from `others`, which has one row for each of them."""
+    def replaced(self, rows: Mask | Ints, others: Concepts) -> Concepts:
+        """With these rows taken from `others`, which has one row for each of them."""
         both = pl.concat([self.names, others.names])
         coded = Coded(np.arange(len(both)), both).renamed(both)
         owners, members = [], []

@@ -1,37 +1,44 @@
 """Puts rows in order and finds those that are one event."""
 
 from collections.abc import Sequence
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from knowtrace.data.log import NONE, Ints, Mask, offsets_of, spans
-from knowtrace.data.reading.arrays import BLOCK
+from knowtrace.data.log import NONE, Ints, Mask, offsets_of
+from knowtrace.data.reading.arrays import BLOCK, gathered, in_blocks, learner_blocks, on_all_cores
+from knowtrace.data.reading.cells import Named
 from knowtrace.data.reading.concepts import Concepts
-from knowtrace.data.reading.table import on_all_cores
 
 
-def ordered(rows: Ints, offsets: Ints, keys: Sequence[NDArray[Any]]) -> Ints:
-    """Sorts each learner's rows by the keys. Ties stay as they are."""
-    if not keys or (len(keys) == 1 and (keys[0][1:] >= keys[0][:-1]).all()):
-        return rows
+def ordered(rows: Ints, offsets: Ints, keys: list[NDArray[Any]]) -> None:
+    """Sorts each learner's rows by the keys, in place, and leaves the keys in the same order. Ties stay."""
+    is_rising = len(keys) == 1 and rises(keys[0], slice(0, BLOCK))
+    is_rising = is_rising and all(in_blocks(lambda block: rises(keys[0], block), len(rows)))
+    for place in range(len(keys)):
+        keys[place] = gathered(rows, keys[place])
 
-    def in_order(learners: tuple[int, int]) -> Ints:
-        bounds = offsets[learners[0] : learners[1] + 1]
-        part, learner = rows[bounds[0] : bounds[-1]], np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
-        values = [key.take(part) for key in keys]
+    def put_in_order(bounds: Ints) -> None:
+        learner = np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+        part, *values = (each[bounds[0] : bounds[-1]] for each in (rows, *keys))
         if is_sorted(learner, values):
-            return part
+            return
         order = nearly_sorting(learner, values[0])
-        if not is_sorted(learner, [each[order] for each in values]):
+        if not is_sorted(learner, moved := [each.take(order) for each in values]):
             order = np.lexsort([*reversed(values), learner])
-        return part[order]
+            moved = [each.take(order) for each in values]
+        for target, result in zip((part, *values), (part.take(order), *moved), strict=True):
+            target[:] = result
 
-    cuts = np.unique(np.searchsorted(offsets, [*range(0, len(rows), BLOCK), len(rows)]))
-    return np.concatenate(on_all_cores(in_order, pairwise(cuts)))
+    if keys and not is_rising:
+        on_all_cores(put_in_order, learner_blocks(offsets))
+
+
+def rises(values: NDArray[Any], block: slice) -> bool:
+    part = values[block.start : block.stop + 1]
+    return bool((part[1:] >= part[:-1]).all())
 
 
 def is_sorted(learner: Ints, keys: Sequence[NDArray[Any]]) -> bool:
@@ -56,25 +63,49 @@ def nearly_sorting(learner: Ints, key: NDArray[Any]) -> Ints:
     return np.asarray(packed & (2**row_bits - 1))
 
 
-def grouped(learner: Ints, count: int) -> tuple[Ints, Ints]:
+def grouped(learner: Named) -> tuple[Ints, Ints]:
     """Row numbers by learner, and where each learner's start."""
-    opens = learner[1:] != learner[:-1]
-    if np.count_nonzero(opens) < len(learner) / 16:  # long runs of one learner, which move as wholes
-        starts = np.append(0, np.flatnonzero(opens) + 1)
-        order = np.argsort(learner[starts], kind="stable")
-        lengths = np.diff(starts, append=len(learner))[order]
-        first_runs = np.searchsorted(learner[starts[order]], np.arange(count + 1))
-        return spans(starts[order], lengths).astype(np.uint32), offsets_of(lengths)[first_runs]
+    cells, firsts = learner.cells.codes, np.arange(len(learner.values) + 1)
+
+    def changes(block: slice) -> Mask:
+        part = cells[block.start : block.stop + 1]
+        return np.asarray(part[1:] != part[:-1])
+
+    if sum(in_blocks(lambda block: np.count_nonzero(changes(block)), len(cells))) < len(cells) / 16:
+        # Long runs of one learner move as wholes.
+        found = in_blocks(lambda block: np.flatnonzero(changes(block)) + block.start + 1, len(cells))
+        starts = np.concatenate([[0], *found])
+        owners = learner.places[cells[starts]]
+        order = np.argsort(owners, kind="stable")
+        ends = offsets_of(lengths := np.diff(starts, append=len(cells))[order])
+        rows = np.repeat((starts[order] - ends[:-1]).astype(np.uint32), lengths)
+        in_blocks(lambda block: np.add(rows[block], counting(block), out=rows[block]), len(rows))
+        return rows, ends[np.searchsorted(owners[order], firsts)]  # type: ignore[return-value]
     # Sorting one number that holds the learner and the row is three times faster than a stable argsort.
-    rows = np.empty(len(learner), np.int64)
-    for start in range(0, len(rows), BLOCK):
-        block = np.left_shift(
-            learner[start : start + BLOCK], 32, out=rows[start : start + BLOCK], dtype=np.int64
+    packed, shifted = np.empty(len(cells), np.int64), learner.places.astype(np.int64) << 32
+    in_blocks(
+        lambda block: np.bitwise_or(shifted.take(cells[block]), counting(block), out=packed[block]),
+        len(cells),
+    )
+    packed.partition(middle := len(packed) // 2)
+    on_all_cores(np.ndarray.sort, [packed[:middle], packed[middle:]])
+    offsets = np.searchsorted(packed, firsts << 32)
+    return narrowed(packed), offsets
+
+
+def counting(block: slice) -> Any:
+    return np.arange(block.start, block.stop, dtype=np.uint32)
+
+
+def narrowed(packed: NDArray[np.int64]) -> Any:
+    """The low halves, in the first half of the same memory. The rest is handed back."""
+    count = len(packed)
+    for start in range(0, count, BLOCK):
+        packed.view(np.uint32)[start : min(start + BLOCK, count)] = packed[start : start + BLOCK].astype(
+            np.uint32
         )
-        block |= np.arange(start, start + len(block))
-    rows.partition(middle := len(rows) // 2)
-    on_all_cores(np.ndarray.sort, [rows[:middle], rows[middle:]])
-    return rows.astype(np.uint32), np.searchsorted(rows, np.arange(count + 1) << 32)
+    packed.resize((count + 1) // 2, refcheck=False)
+    return packed.view(np.uint32)[:count]
 
 
 def first_with_same_id(learner: Ints, event_id: Ints) -> Ints:
@@ -91,23 +122,30 @@ def first_with_same_id(learner: Ints, event_id: Ints) -> Ints:
     return np.where(event_id == NONE, rows, first)
 
 
-def continues_event(question: Ints, alike: Sequence[NDArray[Any]], concepts: Concepts) -> Mask:
-    """Marks the rows that only add concepts to the event before them.
+def continuations(question: Ints, alike: Sequence[NDArray[Any]], concepts: Concepts) -> tuple[Ints, Ints]:
+    """The rows that only add concepts to the event before them, and the first row of each one's event.
 
     Such a row has the question and the `alike` values of the row before, and none of the event's concepts.
     """
-    rows = np.flatnonzero(question[1:] == question[:-1]) + 1
-    rows = rows[(question[rows] != NONE) & (concepts.codes[rows] != concepts.codes[rows - 1])]
-    for values in alike:
-        rows = rows[values[rows] == values[rows - 1]]
     filled = concepts.sets[:, 0] != NONE
-    rows = rows[filled[concepts.codes[rows]] & filled[concepts.codes[rows - 1]]]
-    continues = np.zeros(len(question), bool)
-    if len(rows):
-        continues[rows] = True
-        runs = np.flatnonzero(continues | np.roll(continues, -1))
-        continues[runs] = ~event_starts(~continues[runs], concepts.take(runs))
-    return continues
+
+    def candidates(block: slice) -> Ints:
+        part = question[block.start : block.stop + 1]
+        rows: Ints = np.flatnonzero(part[1:] == part[:-1]) + block.start + 1
+        rows = rows[(question[rows] != NONE) & (concepts.codes[rows] != concepts.codes[rows - 1])]
+        if len(rows):
+            for values in alike:
+                rows = rows[values[rows] == values[rows - 1]]
+            rows = rows[filled[concepts.codes[rows]] & filled[concepts.codes[rows - 1]]]
+        return np.asarray(rows)
+
+    rows: Ints = np.concatenate(in_blocks(candidates, len(question)))
+    if not len(rows):
+        return rows, rows
+    opening = np.flatnonzero(np.diff(rows, prepend=-1) != 1)
+    runs = np.insert(rows, opening, rows[opening] - 1)
+    starts = event_starts(np.insert(np.zeros(len(rows), bool), opening, True), concepts.take(runs))
+    return runs[~starts], np.maximum.accumulate(runs * starts)[~starts]
 
 
 def event_starts(run_starts: Mask, concepts: Concepts) -> Mask:

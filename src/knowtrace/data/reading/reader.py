@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -15,14 +16,15 @@ from knowtrace.data.datasets.catalogue import named_by
 from knowtrace.data.datasets.published import Published
 from knowtrace.data.log import Log
 from knowtrace.data.mapped import check_destination, is_mapped, read_mapped, write_mapped
+from knowtrace.data.reading.arrays import MANY_ROWS
 from knowtrace.data.reading.assembly import assemble, extra_column
 from knowtrace.data.reading.bank import Bank
-from knowtrace.data.reading.cells import as_text
 from knowtrace.data.reading.clock import with_day
 from knowtrace.data.reading.columns import assign_roles, is_off, named_column
 from knowtrace.data.reading.concepts import unlisted
 from knowtrace.data.reading.converted import LACKS_EXTRAS, read_converted
 from knowtrace.data.reading.exports import unfold_export
+from knowtrace.data.reading.numbering import ID_ROLES, Numbering, compact_times, joined_blocks, narrow
 from knowtrace.data.reading.options import ROLES, Settings, flag, settings_of
 from knowtrace.data.reading.sources import expanded, find_files, read_source
 from knowtrace.data.reading.table import FILE, ROW, Table, listed, quoted
@@ -73,8 +75,7 @@ def read_log(
         elif content is None and tree:
             content = QuestionBank(tree=tree)
         tables = [published.answers(given)] if published else tables_of(source, given, questions)
-        parts = [plain(table, given, bank, require_answers) for table in tables]
-        whole = parts[0] if len(parts) == 1 else joined(parts, str(source))
+        whole = joined((plain(table, given, bank, require_answers) for table in tables), str(source))
         log = assemble(whole.table, whole.options, bank, extras_as_text)
     except OSError as error:
         raise InputError(f"{error.filename or source}: cannot read it: {error.strerror or error}.") from error
@@ -108,7 +109,7 @@ def tables_of(source: Any, given: Settings, questions: Any) -> Iterator[Table]:
     sources = find_files(source, but=questions) if isinstance(source, str | os.PathLike) else [source]
     for each in sources:
         table = read_source(each, given)
-        table.one_of_several = len(sources) > 1
+        table.files = len(sources)
         yield table
 
 
@@ -170,19 +171,40 @@ def fitting_columns(table: Table, given: Settings) -> dict[str, Any]:
     return fitting
 
 
-def joined(parts: list[Plain], name: str) -> Plain:
-    first = parts[0]
-    table = Table(pl.DataFrame(), name, guarded=first.table.guarded, notes=[f"Read {len(parts):,} files."])
-    for part in parts:
-        for role in part.roles.keys() ^ first.roles.keys():
-            has, lacks = (part, first) if role in part.roles else (first, part)
-            raise lacks.table.error(
-                f"it has no {role} column, but {has.table.name} has. Add one, or give {flag(role)} none."
-            )
-        if part.options.model_dump(exclude=set(ROLES)) != first.options.model_dump(exclude=set(ROLES)):
-            raise part.table.error(f"it is not laid out like {first.table.name}. Read the two apart.")
-        table.absorb(part.table)
-    frames = [part.table.frame.with_columns(pl.lit(Path(part.table.name).name).alias(FILE)) for part in parts]
-    mixed = [name for name in frames[0].columns if len({frame.schema[name] for frame in frames}) > 1]
-    table.frame = pl.concat(frame.with_columns(as_text(frame[name]) for name in mixed) for frame in frames)
+def joined(parts: Iterator[Plain], name: str) -> Plain:
+    """Several files as one table. Each is made compact before the next is read."""
+    first = next(parts)
+    if first.table.files == 1:
+        return first
+    table = Table(pl.DataFrame(), name, guarded=first.table.guarded)
+    numberings = {role: Numbering() for role in ID_ROLES}
+    files = pl.Categorical(
+        pl.Categories.random(physical=pl.UInt32 if first.table.files >= 2**16 - 1 else pl.UInt16)
+    )
+
+    def blocks() -> Iterator[pl.DataFrame]:
+        for part in chain([first], parts):
+            check_alike(part, first)
+            table.absorb(part.table)
+            frame, part.table.frame = part.table.frame, pl.DataFrame()
+            for start in range(0, len(frame) or 1, MANY_ROWS):
+                block = frame.slice(start, MANY_ROWS)
+                columns = [number(block[role]) for role, number in numberings.items()]
+                columns.append(narrow(block["correct"], pl.Int8))
+                if "time" in block:
+                    columns.append(compact_times(narrow(block["time"], pl.Int64)))
+                yield block.with_columns(*columns, pl.lit(Path(part.table.name).name, files).alias(FILE))
+
+    table.frame = joined_blocks(blocks())
+    table.notes.insert(0, f"Read {first.table.files:,} files.")
     return Plain(table, first.roles, first.options)
+
+
+def check_alike(part: Plain, first: Plain) -> None:
+    for role in part.roles.keys() ^ first.roles.keys():
+        has, lacks = (part, first) if role in part.roles else (first, part)
+        raise lacks.table.error(
+            f"it has no {role} column, but {has.table.name} has. Add one, or give {flag(role)} none."
+        )
+    if part.options.model_dump(exclude=set(ROLES)) != first.options.model_dump(exclude=set(ROLES)):
+        raise part.table.error(f"it is not laid out like {first.table.name}. Read the two apart.")

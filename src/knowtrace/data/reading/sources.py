@@ -7,11 +7,13 @@ import gzip
 import io
 import lzma
 import math
+import operator
 import os
 import re
 import zipfile
 import zlib
 from contextlib import suppress
+from functools import reduce
 from pathlib import Path
 from typing import Any
 
@@ -19,9 +21,11 @@ import polars as pl
 import polars.selectors as cs
 
 from knowtrace.data.reading.blocks import BLOCKS_START, read_blocks
+from knowtrace.data.reading.cells import categorical, encode, equal_to
 from knowtrace.data.reading.columnar import read_arrow, read_parquet
-from knowtrace.data.reading.delimited import HEAD_BYTES, read_delimited, read_in_place
+from knowtrace.data.reading.delimited import HEAD_BYTES, read_delimited
 from knowtrace.data.reading.jsons import JSON_START, read_json
+from knowtrace.data.reading.large_csv import read_large_csv
 from knowtrace.data.reading.limits import Allowance
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import ROW, Table, listed
@@ -30,6 +34,7 @@ from knowtrace.errors import InputError
 
 SUFFIXES = {".csv", ".tsv", ".tab", ".txt", ".parquet", ".json", ".jsonl", ".ndjson", ".xlsx", ".xls", ".ods"}
 UNITS = r"^\s*(-|\(.*\)|\[.*\])?\s*$"
+TEXT_TYPES = {pl.String, pl.Categorical}
 UTF_16 = ["utf_16", "utf_16_le", "utf_16_be"]
 DAMAGE = (
     OSError,
@@ -75,22 +80,46 @@ def read_source(source: Any, options: Settings) -> Table:
         table.settled["missing"] = missing
         text = cs.string()
         table.frame = table.frame.with_columns(pl.when(~text.str.strip_chars().is_in(missing)).then(text))
-    cells = table.frame.drop(ROW)
-    if cells.width and all(column.has_nulls() for column in cells):
-        table.skip(cells.select(pl.all_horizontal(pl.all().is_null())).to_series(), "with no cells filled")
-    texts = [column for column in table.frame if column.dtype == pl.String and table.headers[column.name]]
+        for name in cs.expand_selector(table.frame, cs.categorical()):
+            table.add(name, without(table.frame[name], missing))
+    table.skip(empty_rows(table.frame.drop(ROW)), "with no cells filled")
+    kinds = table.frame.drop(ROW).schema
+    # Beside a column of numbers, a large file's numbered ids cannot hold a header.
+    textual = TEXT_TYPES if set(map(type, kinds.values())) <= TEXT_TYPES else {pl.String}
+    texts = [name for name, kind in kinds.items() if type(kind) in textual and table.headers[name]]
     if len(texts) > 2:
-        table.skip((texts[1] == texts[1].name) & (texts[2] == texts[2].name), "repeating the header")
-    first = table.frame.head(1).drop(ROW)
-    if len(texts) == first.width > 2 and all(cell.str.contains(UNITS).all() for cell in first) and len(first):
+        repeats = equal_to(table[texts[1]], texts[1]) & equal_to(table[texts[2]], texts[2])
+        table.skip(repeats, "repeating the header")
+    first = table.frame.head(1).drop(ROW).rows()
+    if len(texts) == len(kinds) > 2 and first and all(re.search(UNITS, cell or "") for cell in first[0]):
         table.skip(table.frame[ROW] == table.frame[ROW][0], "of units")
     return table
+
+
+def without(cells: pl.Series, missing: list[str]) -> pl.Series:
+    """Categories, with the empty text in place of those that stand for an empty cell."""
+    column = encode(cells)
+    absent = column.values.str.strip_chars().is_in(missing).fill_null(False)
+    if not absent.any():
+        return cells
+    names = categorical(column.values.set(absent, "").fill_null("").append(pl.Series([""])))
+    numbers = names.to_physical().to_numpy()
+    return pl.Series(column.spread(numbers[:-1], numbers[-1])).cat.to(names.dtype)
+
+
+def empty_rows(cells: pl.DataFrame) -> pl.Series:
+    numbered = cells.select(cs.categorical())
+    others = cells.drop(numbered.columns)
+    if not cells.width or not all(column.has_nulls() for column in others):
+        return pl.Series(dtype=pl.Boolean)
+    blanks = (equal_to(column, "").fill_null(True) for column in numbered)
+    return reduce(operator.and_, [*(column.is_null() for column in others), *blanks])
 
 
 def read_file(path: Path, options: Settings) -> Table:
     name = str(path)
     try:
-        table = read_in_place(path, options) or read_bytes(path.read_bytes(), name, options)
+        table = read_large_csv(path, options) or read_bytes(path.read_bytes(), name, options)
     except InputError:
         raise
     except DAMAGE as error:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from pathlib import Path
@@ -14,6 +13,8 @@ from typing import Any
 import polars as pl
 
 from knowtrace.data.log import Mask
+from knowtrace.data.reading.arrays import MANY_ROWS, on_all_cores
+from knowtrace.data.reading.stacking import filtered
 from knowtrace.errors import InputError
 
 ROW, FILE = "__row__", "__file__"
@@ -40,12 +41,6 @@ def listed(names: Iterable[object], most: int = 12) -> str:
     return ", ".join(shown[:most]) + (f" and {len(shown) - most:,} more" if len(shown) > most else "")
 
 
-def on_all_cores(job: Callable[[Any], Any], items: Iterable[Any]) -> list[Any]:
-    """NumPy and Polars work without Python's lock, so threads are enough."""
-    with ThreadPoolExecutor(pl.thread_pool_size()) as pool:
-        return list(pool.map(job, items))
-
-
 @dataclass
 class Table:
     frame: pl.DataFrame  # with each row's number under ROW, and its file under FILE if there are several
@@ -53,7 +48,7 @@ class Table:
     headers: dict[str, str] = field(default_factory=dict)  # column -> its header, where headers repeat
     guarded: bool = False  # a text file, where an apostrophe may guard a formula
     stem: str | None = None  # the file's name without its endings
-    one_of_several: bool = False
+    files: int = 1  # how many are read together
     notes: list[str] = field(default_factory=list)
     skipped: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict)  # count and first place
     settled: dict[str, Any] = field(default_factory=dict)  # options that the cells themselves decided
@@ -108,7 +103,11 @@ class Table:
         rows = pl.Series(rows).fill_null(False)
         if rows.any():
             self.count_skipped((noun, what), int(rows.sum()), self.place(rows.arg_true()[0]))
-            self.frame = self.frame.filter(~rows)
+            if len(rows) < MANY_ROWS:
+                self.frame = self.frame.filter(~rows)
+            else:
+                columns, self.frame = self.frame.get_columns(), pl.DataFrame()
+                self.frame = filtered(columns, ~rows)
 
     def skip_totals(self, column: str) -> None:
         self.skip(self[column].cast(pl.String).str.contains(TOTALS_ROW), "of totals or averages")

@@ -36,7 +36,7 @@ def moodle(table: Table, options: Settings) -> Defaults | None:
     if started and completed:
         table.add(completed, table[started].zip_with(is_blank(table[completed]), table[completed]))
     # Every quiz has a "Q. 1", so among several files the name must say which.
-    quiz = f"{table.stem}: " if table.one_of_several else ""
+    quiz = f"{table.stem}: " if table.files > 1 else ""
     marks = {
         f"{quiz}{match[1].upper()}{match[2]} {match[3]}": shares(table, match[0], match[4])
         for match in sorted(found, key=lambda match: int(match[3]))

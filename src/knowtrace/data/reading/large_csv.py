@@ -1,0 +1,124 @@
+"""The fast path for a large, plain CSV file: blocks of lines are parsed and made compact one by one."""
+
+import codecs
+import os
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from knowtrace.data.reading.arrays import streamed
+from knowtrace.data.reading.delimited import ADVICE, HEAD_BYTES, Layout, best_layout, parse_quickly
+from knowtrace.data.reading.limits import CELL_BYTES, UNPACKED_RATIO, Allowance
+from knowtrace.data.reading.numbering import Numbering, id_places, joined_blocks, keys_of
+from knowtrace.data.reading.options import ROLES, Settings
+from knowtrace.data.reading.table import Table, key_of
+from knowtrace.data.times import as_iso_times, is_zoned
+
+BLOCK_BYTES = 2**23
+WHOLE, DECIMAL, ISO = r"^[0-9]+$", r"^[0-9]+(\.[0-9]+)?$", r"^[12][09][0-9]{2}-[0-9]{2}-[0-9]{2}"
+
+Types = dict[str, Any]  # by column; those left out are text
+
+
+def read_large_csv(path: Path, options: Settings) -> Table | None:
+    """None if the file needs more care."""
+    size = path.stat().st_size
+    if path.suffix.lower() != ".csv" or options.encoding or size <= HEAD_BYTES:
+        return None
+    with path.open("rb") as file:
+        start = file.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
+    head = start[: start.rfind(b"\n") + 1].decode(errors="replace")
+    if not head[:1].isalpha() or any(mark in head for mark in ("\ufffd", "\0", ' "')):
+        return None
+    layout = best_layout(head, str(path), options)
+    if len(layout.header) * CELL_BYTES > UNPACKED_RATIO:  # a narrower file cannot pass the limit
+        with path.open("rb") as file:
+            lines = sum(block.count(b"\n") for block in iter(lambda: file.read(HEAD_BYTES), b""))
+        Allowance(str(path), size).check_cells(lines, len(layout.header), ADVICE)
+    if layout.separator == "\t":
+        return None
+    try:
+        sample = parse_quickly(head.encode(), layout, '"')
+    except pl.exceptions.PolarsError:
+        return None
+    expected = int(1.1 * size / len(head) * len(sample))
+    for types in guesses(sample, layout, options):
+        with suppress(pl.exceptions.PolarsError, ValueError):
+            return layout.table(parse_blocks(path, layout, sample, types, expected), str(path))
+    return None
+
+
+def guesses(sample: pl.DataFrame, layout: Layout, options: Settings) -> list[Types]:
+    """The types that the first rows suggest, and then wider ones in case a later row does not fit."""
+    keys = dict(zip(sample.columns, map(key_of, layout.header), strict=True))
+    ids = {str(place): pl.Categorical for place in id_places(layout.header, options)}
+    answers = [column for column, key in keys.items() if ids and key in keys_of("correct", options, 3)]
+    as_text: Types = ids | dict.fromkeys(answers, pl.Categorical)
+    if any(map(str.isdigit, "".join(options.missing or options.remembered.missing))):
+        return [as_text]  # --missing must see the numbers as they are written
+    times = {
+        column: kind
+        for column, key in keys.items()
+        if column not in as_text and (kind := time_type(sample[column], key, set(keys.values()), options))
+    }
+    marks = {
+        column: pl.Int8
+        for column, key in keys.items()
+        if key in ("correct", "iscorrect") and sample[column].str.contains(WHOLE).all()
+    }
+    every = [as_text | times | marks, as_text | times, as_text]
+    return [types for place, types in enumerate(every) if types not in every[:place]]
+
+
+def time_type(cells: pl.Series, key: str, keys: set[str], options: Settings) -> Any:
+    if key not in keys_of("time", options, 2):
+        return None
+    if key in ("time", "timestamp") and cells.str.contains(WHOLE).all():
+        return pl.Int64
+    for each in (options, options.remembered):  # any other use needs the cells as they are written
+        others = [*each.before, *each.after, *(getattr(each, role) for role in ROLES if role != "time")]
+        if key in map(key_of, filter(None, others)) or keys & {"date", "day"}:
+            return None
+    kinds = ((WHOLE, pl.Int64), (DECIMAL, pl.Float64), (ISO, pl.Datetime))
+    return next((kind for pattern, kind in kinds if cells.str.contains(pattern).all()), None)
+
+
+def parse_blocks(
+    path: Path, layout: Layout, sample: pl.DataFrame, types: Types, expected: int
+) -> pl.DataFrame:
+    numbers = {column: kind for column, kind in types.items() if kind not in (pl.Categorical, pl.Datetime)}
+    numberings = {column: Numbering() for column, kind in types.items() if kind == pl.Categorical}
+    zoned = {column: is_zoned(sample[column]) for column, kind in types.items() if kind == pl.Datetime}
+
+    def parse(block: tuple[bytes, int]) -> pl.DataFrame:
+        columns = parse_quickly(block[0], layout, '"', numbers, block[1]).to_dict()
+        columns |= {column: number.numbers(columns[column]) for column, number in numberings.items()}
+        columns |= {column: as_iso_times(columns[column], offset) for column, offset in zoned.items()}
+        return pl.DataFrame(columns)
+
+    frame = joined_blocks(streamed(parse, line_blocks(path, layout.header_lines)), expected)
+    return frame.with_columns(pl.col(column).cat.to(number.kind) for column, number in numberings.items())
+
+
+def line_blocks(path: Path, header_lines: int) -> Iterator[tuple[bytes, int]]:
+    """Blocks of whole rows, each with the number of lines to skip. A mapped file would stay in memory."""
+    with path.open("rb") as file:
+        start, skipped, size = 0, header_lines, os.fstat(file.fileno()).st_size
+        while start + 1 < size:
+            file.seek(start + BLOCK_BYTES)
+            file.readline()
+            end = file.tell()
+            file.seek(start)
+            lines = [file.read(end - start)]
+            is_open = b'"' in lines[0] and lines[0].count(b'"') % 2
+            while is_open:  # the line ended within a quoted cell
+                lines.append(file.readline())
+                if not lines[-1] or file.tell() > end + HEAD_BYTES:
+                    raise ValueError("a quote never closes")
+                is_open ^= lines[-1].count(b'"') % 2
+            yield b"".join(lines), skipped
+            # A block starts with the line feed before it, or Polars might take its first bytes for a codec's.
+            start, skipped = file.tell() - 1, 1

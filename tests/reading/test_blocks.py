@@ -1,0 +1,154 @@
+"""A large log is read in blocks, and gives what the same rows give when they are read at once."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import polars as pl
+import pytest
+
+from knowtrace.data.digests import log_digest
+from knowtrace.data.reading import large_csv, numbering, read_log
+from knowtrace.errors import InputError
+
+TINY = {"BLOCK": 16, "MANY_ROWS": 100, "HEAD_BYTES": 2_000, "BLOCK_BYTES": 3_000, "SLOT_BITS": 3}
+LEARNERS = ["x^a", "007", "7", " 7", "NA", "José", "twelve bytes", "twelve bytes!", 'say "hi"', "two\nlines"]
+CONCEPTS = ["a", "b", "a~~b", "c,d", "a rather long name", "a rather long game", None]
+START = 1_700_000_000
+
+
+@pytest.fixture
+def shrink(monkeypatch):
+    """Makes a few hundred rows large, and the cache of ids so small that most of them collide."""
+
+    def shrink():
+        for module in [each for name, each in sys.modules.items() if name.startswith("knowtrace.data.")]:
+            for name in TINY.keys() & vars(module).keys():
+                monkeypatch.setattr(module, name, TINY[name])
+
+    return shrink
+
+
+def answers(seed, rows=400):
+    rng = np.random.default_rng(seed)
+    frame = pl.DataFrame(
+        {
+            "learner": pl.Series(LEARNERS).gather(rng.integers(len(LEARNERS), size=rows)),
+            "question": [f"q{number}" for number in rng.integers(6, size=rows)],
+            "concepts": pl.Series(CONCEPTS).gather(rng.integers(len(CONCEPTS), size=rows)),
+            "correct": rng.integers(2, size=rows),
+            "time": START + rng.integers(10**6, size=rows),
+        }
+    )
+    return frame.with_columns(pl.col("learner").replace('say "hi"', 'say"hi"'))
+
+
+def late(column, value):
+    return pl.when(pl.int_range(pl.len()) == 390).then(pl.lit(value)).otherwise(column).alias(column)
+
+
+def iso(layout):
+    return pl.from_epoch("time").dt.strftime(layout)
+
+
+LAYOUTS = {
+    "shuffled": lambda frame: frame,
+    "in time order": lambda frame: frame.sort("time"),
+    "by learner": lambda frame: frame.sort("learner", "time", descending=[True, False]),
+    "no times": lambda frame: frame.drop("time"),
+    "milliseconds": lambda frame: frame.with_columns(pl.col("time") * 1000),
+    "fractions": lambda frame: frame.with_columns(pl.col("time") + 0.25),
+    "ISO": lambda frame: frame.with_columns(iso("%FT%TZ")),
+    "ISO, one with an offset": lambda f: f.with_columns(iso("%F %T")).with_columns(
+        late("time", "2024-03-01T10:00+01:00")
+    ),
+    "days": lambda frame: frame.with_columns(iso("%F")),
+    "days, newest first": lambda frame: frame.sort("time", descending=True).with_columns(iso("%F")),
+    "steps": lambda frame: frame.with_columns(time=pl.int_range(pl.len()).over("learner")),
+    "a row per concept": lambda f: pl.concat([f, f.with_columns(concepts=pl.lit("z"))]).sort("time"),
+    "words": lambda frame: frame.with_columns(pl.col("correct").cast(pl.Boolean)),
+    "no answer": lambda frame: frame.with_columns(late("correct", None), late("time", None)),
+    "a late word": lambda frame: frame.with_columns(late("correct", "NA")),
+    "a bad answer": lambda frame: frame.with_columns(late("correct", 7)),
+    "a bad time": lambda frame: frame.with_columns(late("time", "soon")),
+    "no learner": lambda frame: frame.with_columns(late("learner", None)),
+    "no aim": lambda frame: frame.with_columns(pl.col("question").replace("q1", None)),
+    "an empty row": lambda frame: frame.with_columns(late(name, None) for name in frame.columns),
+    "a second header": lambda frame: frame.with_columns(late(name, name) for name in frame.columns),
+    "whole ids": lambda frame: frame.with_columns(pl.col("learner", "question").rank("dense")),
+    "more columns": lambda frame: frame.with_columns(bundle="question", fold=1, order=-pl.col("time"), x=2),
+}
+
+
+def outcome(source, **options):
+    try:
+        log = read_log(source, **options)
+    except InputError as error:
+        return str(error)
+    return log_digest(log), log.notes, log.reading
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_blocks_change_nothing(tmp_path, shrink, layout):
+    frame = LAYOUTS[layout](answers(len(layout)))
+    frame.write_csv(tmp_path / "log.csv")
+    frame.write_parquet(tmp_path / "log.parquet")
+    (folder := tmp_path / "parts").mkdir()
+    frame[:200].write_csv(folder / "1.csv")
+    frame[200:210].write_csv(folder / "2.csv")
+    frame[210:].write_parquet(folder / "3.parquet")
+    sources = [tmp_path / "log.csv", tmp_path / "log.parquet", folder]
+
+    def outcomes():
+        return [*map(outcome, sources), outcome(sources[0], missing=["NA", "b"], row_order="newest-first")]
+
+    expected = outcomes()
+    shrink()
+    assert outcomes() == expected
+    assert isinstance(expected[0], str) or expected[0][0] == expected[2][0]
+
+
+@pytest.mark.parametrize("ending", ["\n", "\r\n"])
+def test_a_block_may_end_at_any_line(save, shrink, monkeypatch, ending):
+    lines = ["x^,q,1", "", "", '"a\n\nb",q,0', "short,q", "\ufeffx,q,1", ",,", 'b,"q""",1']
+    head = ["learner,question,correct", *["a" * 100 + ",q,1"] * 20]
+    path = save(ending.join([*head, *lines, *reversed(lines), ""]))
+    expected = outcome(path)
+    shrink()
+    monkeypatch.setattr(large_csv, "BLOCK_BYTES", 1)
+    monkeypatch.setattr("knowtrace.data.reading.sources.read_bytes", None)  # no second chance
+    assert outcome(path) == expected
+
+
+def test_ids_that_share_a_slot_stay_apart(shrink):
+    shrink()
+    rng, number = np.random.default_rng(0), numbering.Numbering()
+    names = pl.Series(["", "a", "a\0", *(f"{n:0{width}}" for width in (1, 4, 5, 12, 13) for n in range(3))])
+    for _ in range(30):
+        cells = names.gather(rng.integers(len(names), size=40)).slice(3)
+        assert number(cells).cast(pl.String).to_list() == cells.to_list()
+
+
+PEAK = """
+import sys, knowtrace
+from knowtrace.data.reading import large_csv
+large_csv.BLOCK_BYTES = 2**20
+for name in sys.argv[2:]:
+    knowtrace.convert(name, sys.argv[1])
+    print(open("/proc/self/status").read().split("VmHWM:")[1].split()[0])
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak from /proc")
+def test_converting_takes_little_memory_an_event(tmp_path):
+    row = pl.int_range(1_200_000)
+    frame = pl.select(
+        learner=row.hash() % 20_000, question=row % 999, concept=row % 9, correct=row % 2, time=START + row
+    )
+    frame.write_csv(tmp_path / "small.csv")
+    pl.concat([frame] * 4).write_csv(tmp_path / "large.csv")
+    command = [sys.executable, "-c", PEAK, "out", "small.csv", "large.csv"]
+    as_if_large = os.environ | {"MALLOC_MMAP_THRESHOLD_": "1000000"}  # freed arrays go back to the system
+    small, large = map(int, subprocess.check_output(command, cwd=tmp_path, env=as_if_large).split())
+    assert (large - small) * 1024 / 3_600_000 < 45
