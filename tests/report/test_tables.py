@@ -40,6 +40,21 @@ def test_mastery_is_the_models_also_for_cold_and_unanswered_rows(log, dropped):
     assert "</html>" in report.html()
 
 
+def test_parts_change_nothing(model, monkeypatch):
+    log = kt.simulate(learners=30, events=40, questions=24, concepts=4, seed=3, stuck=2).log
+
+    def tables():
+        made = kt.Report(model, log, learners=["learner-020", "learner-003"])
+        lists = made.mastery(), made.stuck(), made.questions(), made.learning_curves(), made.accuracy()
+        return *lists, made.tracing.course, made.tracing.suggestions
+
+    whole = tables()
+    monkeypatch.setattr("knowtrace.data.log.PART_EVENTS", 250)
+    for cut, expected in zip(tables(), whole, strict=True):
+        assert len(expected)
+        assert_frame_equal(cut, expected, abs_tol=1e-5)
+
+
 def test_a_single_quiz_and_a_log_of_unknown_bare_questions_make_pages(model, monkeypatch):
     monkeypatch.setattr(influence, "REPLAYED_ANSWERS", 1000)
     quiz = kt.simulate(learners=30, events=10, bundle_size=10, length_spread=0).log.to_frame()

@@ -39,14 +39,14 @@ def course(history: pl.DataFrame, x: str) -> Chart:
             "scale": {"zero": False, "nice": False, "padding": 8},
         }
     tooltip = [tip for tip in canvas.tooltip() if tip["field"] != "attempt"]
-    base = canvas.base.encode(x=along, y=canvas.axis("mastery"))
+    base = plots.encoded(canvas.base, x=along, y=canvas.axis("mastery"))
     shapes, colours = map(list, zip(*MARKS.values(), strict=True))
     shape, colour = (
         canvas.field("outcome") | {"title": None, "scale": {"domain": list(MARKS), "range": looks}}
         for looks in (shapes, colours)
     )
-    marks = base.mark_point(filled=True, size=60, opacity=1).encode(
-        shape=shape, color=colour, tooltip=tooltip
+    marks = plots.encoded(
+        base.mark_point(filled=True, size=60, opacity=1), shape=shape, color=colour, tooltip=tooltip
     )
     return canvas.finish(base.mark_line(color=GREY, strokeWidth=1.2), marks, **SMALL)
 

@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+from statistics import NormalDist
+
 import numpy as np
 import polars as pl
-from scipy.special import ndtri
 
 from knowtrace.data.log import NONE
 from knowtrace.report.answers import Answers, wilson
@@ -140,4 +141,5 @@ def links(answers: Answers) -> pl.DataFrame:
     # Strength is measured with error, which leaves every pair a little correlated.
     common_part = pl.col("correlation").median().clip(0) if len(table) >= FEWEST_PAIRS else pl.lit(0.0)
     deviations = (pl.col("correlation").arctanh() - common_part.arctanh()) * (pl.col("learners") - 4).sqrt()
-    return table.filter(deviations > -ndtri(FALSE_ALARM / max(len(table), 1))).sort(-deviations)
+    least = -NormalDist().inv_cdf(FALSE_ALARM / max(len(table), 1))
+    return table.filter(deviations > least).sort(-deviations)

@@ -96,6 +96,18 @@ class Canvas:
         return alt.layer(*layers).properties(width=width, height=height, **title)
 
 
+def encoded(chart: Chart, **channels: Any) -> Chart:
+    """As `chart.encode`, which would search the whole schema for each channel given as a dictionary."""
+
+    def typed(name: str, channel: Any) -> Any:
+        if isinstance(channel, list):
+            return [typed(name, each) for each in channel]
+        kind = "Value" if "value" in channel else "Datum" if "datum" in channel else ""
+        return getattr(alt, name[0].upper() + name[1:] + kind)(**channel)
+
+    return chart.encode(**{name: typed(name, channel) for name, channel in channels.items()})
+
+
 def lines(
     frame: pl.DataFrame,
     x: str,
@@ -109,19 +121,21 @@ def lines(
 ) -> Chart:
     """A line for each value of `colour`, in a band between the two `interval` columns."""
     canvas = Canvas(frame, style)
-    base = canvas.base.encode(x=canvas.axis(x), color=canvas.colour(colour))
-    layers = [base.mark_line(point=points).encode(y=canvas.axis(y), tooltip=canvas.tooltip())]
+    base = encoded(canvas.base, x=canvas.axis(x), color=canvas.colour(colour))
+    layers = [encoded(base.mark_line(point=points), y=canvas.axis(y), tooltip=canvas.tooltip())]
     if interval:
         low, high = (canvas.field(end)["field"] for end in interval)
         layers.insert(
-            0, base.mark_area(opacity=0.15).encode(y=canvas.axis(y) | {"field": low}, y2={"field": high})
+            0, encoded(base.mark_area(opacity=0.15), y=canvas.axis(y) | {"field": low}, y2={"field": high})
         )
     if diagonal:
         ends = alt.Chart({"values": [{x: end, y: end} for end in (0, 1)]})
         layers.insert(
             0,
-            ends.mark_line(color=GREY, strokeDash=[4, 4], strokeWidth=1).encode(
-                x=canvas.axis(x), y=canvas.axis(y)
+            encoded(
+                ends.mark_line(color=GREY, strokeDash=[4, 4], strokeWidth=1),
+                x=canvas.axis(x),
+                y=canvas.axis(y),
             ),
         )
     return canvas.finish(*layers)
@@ -142,7 +156,7 @@ def dots(
     if reference is None:
         return chart
     line = alt.Chart({"values": [{}]}).mark_rule(color=GREY, strokeDash=[4, 4])
-    return chart + line.encode(x={"datum": reference, "type": "quantitative"})
+    return chart + encoded(line, x={"datum": reference, "type": "quantitative"})
 
 
 def bars(
@@ -170,17 +184,19 @@ def _rows(
     y = canvas.field(label) | {"type": "nominal", "sort": None, "title": None}
     y["axis"] = {"labelLimit": 200, "grid": shared, "tickBand": "extent", "ticks": False, "labelPadding": 6}
     y["scale"] = {"type": "band", "padding": 0 if shared else 0.2}
-    base, rows = canvas.base.encode(y=y), canvas.frame[label].n_unique()
+    base, rows = encoded(canvas.base, y=y), canvas.frame[label].n_unique()
     if colour and shared:
         places = {"type": "band", "paddingOuter": 0.3} if as_bars else {"type": "point", "padding": 0.8}
-        base = base.encode(yOffset=canvas.field(colour) | {"type": "nominal", "sort": None, "scale": places})
+        base = encoded(
+            base, yOffset=canvas.field(colour) | {"type": "nominal", "sort": None, "scale": places}
+        )
         rows = max(rows, round(0.7 * rows * canvas.frame[colour].n_unique()))
     marks = base.mark_bar() if as_bars else base.mark_circle(size=80, opacity=1)
-    layers = [marks.encode(x=x, color=canvas.colour(colour), tooltip=canvas.tooltip())]
+    layers = [encoded(marks, x=x, color=canvas.colour(colour), tooltip=canvas.tooltip())]
     if interval:
         low, high = (canvas.field(end)["field"] for end in interval)
-        whiskers = base.mark_rule(strokeWidth=1.5).encode(x=x | {"field": low}, x2={"field": high})
-        layers.append(whiskers if as_bars else whiskers.encode(color=canvas.colour(colour)))
+        whiskers = encoded(base.mark_rule(strokeWidth=1.5), x=x | {"field": low}, x2={"field": high})
+        layers.append(whiskers if as_bars else encoded(whiskers, color=canvas.colour(colour)))
     return canvas.finish(*layers, height=ROW_HEIGHT * max(rows, 2))
 
 
@@ -204,9 +220,9 @@ def heat_map(
         # Vega-Lite would merge this scale into the legend of colours if both had the same `domain`.
         area = {"domainMin": 0, "domainMax": 1, "range": [0, (0.95 * side) ** 2]}
         cells = canvas.base.mark_square(opacity=1, stroke="#BBBBBB", strokeWidth=0.5)
-        cells = cells.encode(size=canvas.field(size) | {"scale": area, "legend": None})
+        cells = encoded(cells, size=canvas.field(size) | {"scale": area, "legend": None})
     colour = canvas.field(value) | {"scale": scale, "legend": canvas.number_format(value)}
-    cells = cells.encode(x=x_axis, y=y_axis, color=colour, tooltip=canvas.tooltip())
+    cells = encoded(cells, x=x_axis, y=y_axis, color=colour, tooltip=canvas.tooltip())
     return canvas.finish(cells, width=side * columns, height=side * rows)
 
 
@@ -215,11 +231,15 @@ def scatter(
 ) -> Chart:
     """A point for each row. `colour` also sets the shape."""
     canvas = Canvas(frame, style)
-    marks = canvas.base.mark_point(filled=True, size=45, opacity=0.7).encode(
-        x=canvas.axis(x), y=canvas.axis(y), color=canvas.colour(colour), tooltip=canvas.tooltip()
+    marks = encoded(
+        canvas.base.mark_point(filled=True, size=45, opacity=0.7),
+        x=canvas.axis(x),
+        y=canvas.axis(y),
+        color=canvas.colour(colour),
+        tooltip=canvas.tooltip(),
     )
     if colour:
-        marks = marks.encode(shape=canvas.field(colour) | {"type": "nominal", "sort": None})
+        marks = encoded(marks, shape=canvas.field(colour) | {"type": "nominal", "sort": None})
     return canvas.finish(marks)
 
 
