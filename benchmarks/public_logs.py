@@ -5,6 +5,7 @@ import json
 import os
 import subprocess
 import sys
+import tempfile
 import time
 from pathlib import Path
 
@@ -40,7 +41,7 @@ def arguments(
     return parser.parse_args()
 
 
-def read(data: Path, title: str) -> kt.Log:
+def read(data: Path, title: str) -> "kt.Log":
     name, last = (WITH_FOLDS | TIMED)[title]
     log = kt.read_log(data / name)
     return log.last(last) if last else log
@@ -48,13 +49,21 @@ def read(data: Path, title: str) -> kt.Log:
 
 def measured(*words: object, **environment: str) -> dict:
     """A knowtrace command's JSON, with the time and peak memory of its whole process. Linux only."""
-    started = time.perf_counter()
-    command = [sys.executable, "-m", "knowtrace", *map(str, words), "--json"]
-    with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=os.environ | environment
-    ) as process:
-        output = process.stdout.read()
-        usage = os.wait4(process.pid, 0)[2]
+    return measured_python("-m", "knowtrace", *words, "--json", **environment)
+
+
+def measured_python(*words: object, **environment: str) -> dict:
+    """The same for any Python process that prints JSON. Its peak is never less than the caller's."""
+    command, started = [sys.executable, *map(str, words)], time.perf_counter()
+    with tempfile.TemporaryFile() as errors:
+        with subprocess.Popen(
+            command, stdout=subprocess.PIPE, stderr=errors, env=os.environ | environment
+        ) as process:
+            output = process.stdout.read()
+            _, status, usage = os.wait4(process.pid, 0)
+        if status:
+            errors.seek(0)
+            sys.exit(f"{' '.join(command)} failed:\n{errors.read().decode()[-2000:]}")
     return json.loads(output) | {
         "seconds": time.perf_counter() - started,
         "cpu_seconds": usage.ru_utime + usage.ru_stime,
