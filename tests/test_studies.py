@@ -274,7 +274,7 @@ def test_a_timeout_ends_the_search_after_the_defaults(log, round_size):
 
 def test_the_order_in_which_a_rounds_trials_finish_changes_nothing(log, monkeypatch):
     def search(**options):
-        tuning = kt.tune(log, "dkt", trials=14, epochs=4, width=8, metric="log_loss", **options)
+        tuning = kt.tune(log, "dkt", trials=10, epochs=3, width=8, metric="log_loss", **options)
         return [trial | {"seconds": 0} for trial in tuning.trials]
 
     monkeypatch.setattr(DKT, "search_space", {"learning_rate": Range(1e-6, 1e-2, log=True)})

@@ -8,7 +8,7 @@ import pickle
 import socket
 import sys
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, redirect_stdout
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import urlsplit
@@ -24,6 +24,7 @@ from knowtrace.studies.jobs import Job, Result
 from knowtrace.studies.parcels import packed
 
 RETRIES, CONNECT_SECONDS = 2, 5
+ATTEMPTS = "RAY_gcs_server_port_wait_time_s"
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "MKL_NUM_THREADS", "OPENBLAS_NUM_THREADS", "POLARS_MAX_THREADS")
 
 
@@ -34,7 +35,6 @@ class Cluster:
     cpus: int  # of a job
     pending: dict[Any, int] = field(default_factory=dict)  # each task's job
     logs: dict[Log, Any] = field(default_factory=dict)  # in the object store
-    digests: dict[tuple[str, ...], str] = field(default_factory=dict)
 
     def finish(self, jobs: Mapping[int, Job[Result]], log: Log) -> Iterator[tuple[int, Result]]:
         if jobs and log not in self.logs:  # as an array, which a machine's workers share without copies
@@ -47,7 +47,7 @@ class Cluster:
         )(isolated)
         environment = dict.fromkeys(THREAD_VARIABLES, str(self.cpus)) | {PLUGIN_VARIABLE: ""}
         for number, job in jobs.items():
-            parcel = packed(job, self.ray.cloudpickle.dumps, self.digests)
+            parcel = packed(job, self.ray.cloudpickle.dumps)
             self.pending[task.options(name=job.title).remote(parcel, self.logs[log], environment)] = number
         while self.pending:
             (done,), _ = self.ray.wait(list(self.pending))
@@ -90,7 +90,8 @@ def connected(address: str, device: str, cpus: int | None, progress: bool) -> It
         import ray
     except ImportError:
         raise InputError(f"--ray needs Ray. {install_advice('ray')}") from None
-    with ExitStack() as stack:
+    # Ray prints what its workers print, and their deaths, where --json allows nothing.
+    with redirect_stdout(sys.stderr), ExitStack() as stack:
         if not ray.is_initialized():
             stack.callback(ray.shutdown)
             connect(ray, address)
@@ -108,15 +109,20 @@ def connected(address: str, device: str, cpus: int | None, progress: bool) -> It
 def connect(ray: Any, address: str) -> None:
     if address == "auto":
         address = os.environ.get("RAY_ADDRESS") or address
+    place = None if address == "auto" else host_and_port(address)
     try:
-        if address != "auto":  # Ray itself would go on trying for minutes
-            socket.create_connection(host_and_port(address), CONNECT_SECONDS).close()
-        # Ray would copy its workers' and its own messages to standard output.
-        ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
-    except InputError:
-        raise
+        if place:
+            socket.create_connection(place, CONNECT_SECONDS).close()
+        with ExitStack() as stack:
+            if ATTEMPTS not in os.environ:  # Ray would try another program's port for a quarter of an hour
+                os.environ[ATTEMPTS] = "1"
+                stack.callback(os.environ.pop, ATTEMPTS)
+            ray.init(address, logging_level=logging.ERROR)
     except (OSError, ImportError, RuntimeError, ValueError) as error:
-        raise InputError(f"Cannot use the Ray cluster at {address}: {error}") from None
+        raise InputError(
+            f"Cannot use the Ray cluster at {address}: {str(error).rstrip('.')}. On one of its machines, "
+            "give the HOST:PORT that `ray start --head` printed. Elsewhere, give ray://HOST:10001."
+        ) from None
 
 
 def host_and_port(address: str) -> tuple[str, int]:
@@ -144,8 +150,6 @@ def share_out(nodes: list[dict[str, float]], device: str, cpus: int | None) -> t
         wanted = min(int(n.get("CPU", 0) // n["GPU"]) for n in nodes) if device == "cuda" else most
         cpus = max(1, min(torch.get_num_threads(), wanted))
     if cpus > most:
-        raise InputError(
-            f"A run needs {cpus} CPUs (--ray-cpus), and the cluster's largest machine has {most}."
-        )
+        raise InputError(f"--ray-cpus is {cpus}, and the cluster's largest machine has {most} CPUs.")
     fitting = (min(n.get("CPU", 0) // cpus, n["GPU"] if device == "cuda" else np.inf) for n in nodes)
     return device, cpus, sum(map(int, fitting))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import hashlib
 import sys
+from functools import cache
 from importlib.metadata import version
 from importlib.util import resolve_name
 from pathlib import Path
@@ -23,6 +24,11 @@ def code_digest(*modules: str) -> str:
 
     A version number alone would not notice a model that is being edited.
     """
+    return digest(sorted(source_digests(*modules).items()))
+
+
+def source_digests(*modules: str) -> dict[str, str]:
+    """By module."""
     roots = {name.partition(".")[0] for name in modules}
     sources: dict[str, str] = {}
     waiting = list(modules)
@@ -30,18 +36,26 @@ def code_digest(*modules: str) -> str:
         name = waiting.pop()
         if name in sources or name.partition(".")[0] not in roots or not (path := source_file(name)):
             continue
-        source = path.read_bytes()
-        sources[name] = hashlib.sha256(source).hexdigest()
+        sources[name] = file_digest(path)
         package = name if path.stem == "__init__" else name.rpartition(".")[0]
-        for node in ast.walk(ast.parse(source)):
+        for node in imports_in(path.read_bytes()):
             if isinstance(node, ast.Import):
                 waiting += [alias.name for alias in node.names]
-            elif isinstance(node, ast.ImportFrom):
+            else:
                 parent = resolve_name("." * node.level + (node.module or ""), package)
                 if parent.partition(".")[0] in roots:
                     children = (f"{parent}.{alias.name}" for alias in node.names)
                     waiting += [child if source_file(child) else parent for child in children]
-    return digest(sorted(sources.items()))
+    return sources
+
+
+def file_digest(path: Path) -> str:
+    return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+@cache
+def imports_in(source: bytes) -> list[ast.Import | ast.ImportFrom]:
+    return [node for node in ast.walk(ast.parse(source)) if isinstance(node, ast.Import | ast.ImportFrom)]
 
 
 def source_file(name: str) -> Path | None:

@@ -6,6 +6,7 @@ script again. A Ray worker imports this module, so it leaves PyTorch to the fres
 
 from __future__ import annotations
 
+import io
 import os
 import pickle
 import shutil
@@ -21,7 +22,7 @@ from typing import Any
 
 from knowtrace.errors import InputError
 
-STANDARD_ERROR = 2
+STANDARD_INPUT, STANDARD_ERROR = 0, 2
 _private: Path | None = None  # set in a fresh process
 
 
@@ -64,7 +65,9 @@ def serve() -> None:
 
         load_plugin_files()
         logs, job = [pickle.load(sys.stdin.buffer)], pickle.load(sys.stdin.buffer)
-        threading.Thread(target=end_with_caller, daemon=True).start()
+        if sys.platform != "win32":  # where a waiting read can block imports
+            threading.Thread(target=end_with_caller, daemon=True).start()
+        sys.stdin = io.StringIO()  # a prompt would wait for ever
         result = job.run(logs.pop())  # which can then free the log
     except InputError as error:
         result = error
@@ -83,7 +86,7 @@ def private_folder() -> Path:
 
 def end_with_caller() -> None:
     """The pipe closes when the caller gives up or is killed."""
-    os.read(sys.stdin.fileno(), 1)
+    os.read(STANDARD_INPUT, 1)
     shutil.rmtree(private_folder(), ignore_errors=True)
     os._exit(1)
 

@@ -12,7 +12,7 @@ from typing import Any
 from knowtrace.data.log import Log
 from knowtrace.data.writing import replacing
 from knowtrace.errors import InputError
-from knowtrace.studies.digests import code_digest, source_file
+from knowtrace.studies.digests import file_digest, source_digests, source_file
 from knowtrace.studies.isolation import private_folder
 from knowtrace.studies.jobs import Job, importable
 
@@ -24,8 +24,7 @@ class Parcel:
     job: bytes  # pickled, since it cannot be opened before the plug-ins are in place
     plugins: Files
     files: Files  # the job's folder
-    modules: tuple[str, ...]
-    code: str  # the digest of those modules
+    sources: Mapping[str, str]  # the digests of the modules behind it, which its result is stored under
 
     def run(self, log: Log) -> Receipt:
         plugins, folder = private_folder() / "plugins", private_folder() / "job"
@@ -36,11 +35,12 @@ class Parcel:
             job = pickle.loads(self.job)
         except ImportError as error:
             raise InputError(f"A machine of the cluster lacks a package: {error}.") from None
-        if code_digest(*self.modules) != self.code:
-            raise InputError(
-                "A machine of the cluster has other code than this one. Install the same version of "
-                "knowtrace, and of the model's package, on all of them."
-            )
+        for name, sent in self.sources.items():
+            if not (path := source_file(name)) or file_digest(path) != sent:
+                raise InputError(
+                    f"A machine of the cluster has other code than this one, in {name}. Install the same "
+                    "version on all of them."
+                )
         logs = [log]
         del log  # so that the job can free it
         try:
@@ -68,15 +68,11 @@ class Receipt:
         return self.result
 
 
-def packed(job: Job[Any], dumps: Callable[[Any], bytes], digests: dict[tuple[str, ...], str]) -> bytes:
-    """A pickled parcel. `digests` remembers those of earlier ones."""
-    modules = (type(job).__module__, *([job.kind.__module__] if importable(job.kind) else []))
-    if modules not in digests:
-        digests[modules] = code_digest(*modules)
+def packed(job: Job[Any], dumps: Callable[[Any], bytes]) -> bytes:
+    """A pickled parcel. `dumps` pickles the job, whose model may have no module."""
+    sources = source_digests(type(job).__module__, *([job.kind.__module__] if importable(job.kind) else []))
     files = read_files(job.folder) if job.folder else {}
-    return pickle.dumps(
-        Parcel(dumps(replace(job, folder=None)), plugin_files(job.kind), files, modules, digests[modules])
-    )
+    return pickle.dumps(Parcel(dumps(replace(job, folder=None)), plugin_files(job.kind), files, sources))
 
 
 def plugin_files(kind: type) -> Files:
