@@ -8,7 +8,8 @@ import numpy as np
 import polars as pl
 
 from knowtrace.data.log import NONE, Ints, Log, Mask
-from knowtrace.data.reading.assembly import DURATIONS, ONE_ROW_PER_CONCEPT
+from knowtrace.data.reading.assembly import DURATIONS
+from knowtrace.data.reading.events import ONE_ROW_PER_CONCEPT
 from knowtrace.data.reading.table import counted, listed, quoted
 from knowtrace.data.times import DAY, REAL_DATES
 

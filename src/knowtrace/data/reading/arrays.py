@@ -56,10 +56,29 @@ def learner_blocks(offsets: Ints) -> list[Ints]:
     return [offsets[first : last + 1] for first, last in pairwise(cuts)]
 
 
+def block_learners(bounds: Ints) -> Ints:
+    """Each event's learner, counted from the first that these offsets bound."""
+    return np.repeat(np.arange(len(bounds) - 1), np.diff(bounds))
+
+
 def gathered(rows: Ints, values: NDArray[Any]) -> NDArray[Any]:
     """`values[rows]`, for which NumPy would first copy the whole index into wider numbers."""
     chosen = np.empty(len(rows), values.dtype)
     in_blocks(lambda block: values.take(rows[block], out=chosen[block], mode="wrap"), len(rows))
+    return chosen
+
+
+def recoded(rows: Ints, codes: Ints, new_codes: Ints) -> Ints:
+    """`new_codes[codes[rows]]`. Scattered rows come sooner from a narrow copy, which fits a cache."""
+    if len(new_codes) < 2**15:
+        narrow: Ints = np.empty(len(codes), "i1" if len(new_codes) < 2**7 else "i2")
+        in_blocks(lambda block: np.copyto(narrow[block], codes[block], "unsafe"), len(codes))
+        codes = narrow
+    chosen = np.empty(len(rows), new_codes.dtype)
+    in_blocks(
+        lambda block: new_codes.take(codes.take(rows[block], mode="wrap"), out=chosen[block], mode="wrap"),
+        len(rows),
+    )
     return chosen
 
 

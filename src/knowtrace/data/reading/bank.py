@@ -13,7 +13,8 @@ from knowtrace.data.content.bank import TEXTS, QuestionBank
 from knowtrace.data.content.tree import ROUTE_SEPARATOR, Tree, read_tree
 from knowtrace.data.log import NONE, Ints
 from knowtrace.data.reading import bank_columns
-from knowtrace.data.reading.cells import Named, ids, is_blank, scores, stripped
+from knowtrace.data.reading.cells import ids, is_blank, scores, stripped
+from knowtrace.data.reading.codes import Named
 from knowtrace.data.reading.columns import recognise
 from knowtrace.data.reading.concepts import Concepts, concepts_of
 from knowtrace.data.reading.options import Settings, settings_of

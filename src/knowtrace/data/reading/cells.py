@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import shlex
 import unicodedata
-from dataclasses import dataclass
 
 import numpy as np
 import polars as pl
 
-from knowtrace.data.log import NONE, Ints, Mask
-from knowtrace.data.reading.arrays import gathered, occurring
+from knowtrace.data.log import NONE, Ints
+from knowtrace.data.reading.arrays import occurring
+from knowtrace.data.reading.codes import Coded, Named
 from knowtrace.data.reading.limits import FIELD_LENGTH
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import Table, counted, quoted
@@ -22,65 +22,12 @@ ROUNDED_ID = r"^[1-9]([.,][0-9]{1,5})?E\+[1-9][0-9]$"  # as Excel saves a number
 RIGHT = ["true", "t", "correct", "right", "yes", "y", "pass", "passed", "wahr", "vrai", "verdadero", "✓", "✔"]
 WRONG = ["false", "f", "incorrect", "wrong", "no", "n", "fail", "failed", "falsch", "faux", "falso", "✗", "✘"]
 INVISIBLE = {"\N{NO-BREAK SPACE}": " ", "\N{ZERO WIDTH SPACE}": "", "\ufeff": "", "\0": ""}
+NOT_PLAIN = r"[^!-&(-~]"  # a space, an apostrophe, or anything but printable ASCII
 FAILED_SUM = r"(?i)^\s*(#[A-Z/0]+[!?]|[+-]?inf(inity)?)\s*$"  # such as #DIV/0!
 GROUPED = r"^[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?$"
 DECIMAL_COMMA = r"^[+-]?([0-9]+(\.[0-9]{3})*,|[1-9][0-9]{0,2}(\.[0-9]{3})+$)"  # 1,5 and 1.234,5 and 1.234
 TRUTHS = {"true": 1.0, "false": 0.0}
 SCORES = dict.fromkeys(RIGHT, 1.0) | dict.fromkeys(WRONG, 0.0)
-
-
-@dataclass(frozen=True)
-class Coded:
-    """A column as its distinct values, and each row's place among them (NONE for an empty cell)."""
-
-    codes: Ints
-    values: pl.Series
-
-    def spread(self, per_value: Ints, empty: int = NONE) -> Ints:
-        """One entry per value becomes one per row."""
-        unchanged = per_value.dtype == self.codes.dtype and np.array_equal(
-            per_value, np.arange(len(per_value))
-        )
-        if unchanged and (empty == NONE or self.codes.min(initial=0) != NONE):
-            return self.codes
-        return gathered(self.codes, np.append(per_value, np.array(empty, per_value.dtype)))
-
-    def first_row(self, marked_values: pl.Series) -> int:
-        return int(self.spread(marked_values.fill_null(False).to_numpy(), False).argmax())
-
-    def renamed(self, names: pl.Series) -> Coded:
-        """With each value replaced by its name, and the names distinct and sorted."""
-        return Named.of(self, names).coded()
-
-
-@dataclass(frozen=True)
-class Named:
-    """A column whose distinct cells have their names. Its rows still have the cells' own codes."""
-
-    cells: Coded
-    places: Ints  # each distinct cell's place among the names, or NONE
-    values: pl.Series  # the names, distinct and sorted
-
-    @classmethod
-    def of(cls, cells: Coded, names: pl.Series) -> Named:
-        order = names.arg_sort(nulls_last=True).head(names.count())
-        rising = names.gather(order)
-        opens = rising.ne_missing(rising.shift(1))
-        places = np.full(len(names), NONE, np.int32)
-        places[order.to_numpy()] = opens.to_numpy().cumsum() - 1
-        return cls(cells, places, rising.filter(opens).alias(""))
-
-    def spread(self, per_name: Ints, empty: int = NONE) -> Ints:
-        return self.cells.spread(np.append(per_name, np.array(empty, per_name.dtype))[self.places], empty)
-
-    def coded(self) -> Coded:
-        return Coded(self.cells.spread(self.places), self.values)
-
-    def nameless(self) -> Mask:
-        """Marks the rows without a name. It is empty if there can be none."""
-        if self.places.min(initial=0) != NONE and self.cells.codes.min(initial=0) != NONE:
-            return np.zeros(0, bool)
-        return gathered(self.cells.codes, np.append(self.places == NONE, True))
 
 
 def as_text(values: pl.Series) -> pl.Series:
@@ -150,8 +97,11 @@ def clean_names(table: Table, column: Coded, role: str) -> pl.Series:
             f"the {role} cell is longer than the limit of {FIELD_LENGTH:,} characters.",
             column.first_row(too_long),
         )
-    # Differences that nobody can see must not make two names.
-    names = stripped(column.values.str.replace_many(INVISIBLE)).str.normalize("NFC")
+    names = column.values.replace("", None)
+    needs_care = names.str.contains(NOT_PLAIN).any()
+    if needs_care:
+        # Differences that nobody can see must not make two names.
+        names = stripped(names.str.replace_many(INVISIBLE)).str.normalize("NFC")
     for name in sorted(names.filter(names.is_in(NO_NAME))):
         table.notes.append(
             f"'{name}' is read as a name in the {role} column. "
@@ -166,7 +116,7 @@ def clean_names(table: Table, column: Coded, role: str) -> pl.Series:
                 column.first_row(rounded),
             )
         table.notes.append(f"Questions may have merged: {problem}.")
-    return unguard_formulas(names) if table.guarded else names
+    return unguard_formulas(names) if table.guarded and needs_care else names
 
 
 def as_id(name: object) -> str | None:

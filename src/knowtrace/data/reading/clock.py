@@ -1,7 +1,6 @@
 """A log's time column: its values, and whether its ties mean anything."""
 
 from collections.abc import Iterator, Mapping
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from knowtrace.data.log import NONE, Floats, Ints
-from knowtrace.data.reading.arrays import BLOCK
+from knowtrace.data.reading.arrays import block_learners, learner_blocks
 from knowtrace.data.reading.cells import is_blank, stripped
 from knowtrace.data.reading.options import DateOrder, Settings, TimeUnit
 from knowtrace.data.reading.table import Table, counted, quoted
@@ -104,21 +103,20 @@ def looks_like_durations(time: Floats, rows: Ints) -> bool:
     return is_below(time, DAY) and bool(np.count_nonzero(rows[1:] < rows[:-1]) > max(len(rows) / 3, 10))
 
 
-def by_learners(values: Values) -> Iterator[tuple[int, Values]]:
+def by_learners(offsets: Ints, values: Values) -> Iterator[tuple[int, Values]]:
     """Events in log order, in blocks of whole learners, each with its start."""
-    learner = values["learner"]
-    cuts = np.unique([*np.searchsorted(learner, learner[::BLOCK]), len(learner)])
-    for start, end in pairwise(cuts.tolist()):
-        yield start, {role: each[start:end] for role, each in values.items()}
+    for bounds in learner_blocks(offsets):
+        block = {role: each[bounds[0] : bounds[-1]] for role, each in values.items()}
+        yield int(bounds[0]), block | {"learner": block_learners(bounds)}
 
 
-def backward_tie(values: Values, rows: Ints, source_rows: Ints) -> int | None:
+def backward_tie(offsets: Ints, values: Values, rows: Ints, source_rows: Ints) -> int | None:
     """In a file that lists the newest answers first, an event whose place among its ties is in doubt.
 
     `values` are the events' by role, in log order, and `rows` are the table's rows that they came from.
     """
     steps, backward, tie = 0, 0, None
-    for start, block in by_learners({**values, "row": rows}):
+    for start, block in by_learners(offsets, {**values, "row": rows}):
         time, learner, row = block["time"], block["learner"], source_rows[block["row"]]
         tied = (learner[1:] == learner[:-1]) & (time[1:] == time[:-1])
         opens = np.flatnonzero(np.append(True, ~tied))
@@ -133,11 +131,11 @@ def backward_tie(values: Values, rows: Ints, source_rows: Ints) -> int | None:
     return tie if backward >= max(2, 0.75 * steps) else None
 
 
-def coarseness(values: Values) -> str | None:
+def coarseness(offsets: Ints, values: Values) -> str | None:
     """Why tied times do not show that answers were submitted together; None if they do."""
     has_answers = values["correct"].max() != NONE
     earliest, latest, has_seconds, counts, ones, steps = np.inf, -np.inf, False, True, 0, 0
-    for _, block in by_learners(values):
+    for _, block in by_learners(offsets, values):
         timed = (block["correct"] != NONE) | ~has_answers  # other rows' times may be filled in
         time, learner = block["time"][timed], block["learner"][timed]
         earliest, latest = time.min(initial=earliest), time.max(initial=latest)

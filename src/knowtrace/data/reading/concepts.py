@@ -8,8 +8,9 @@ import numpy as np
 import polars as pl
 
 from knowtrace.data.log import NONE, Ints, Mask, offsets_of
-from knowtrace.data.reading.arrays import gathered, occurring
-from knowtrace.data.reading.cells import Coded, clean_names, encode, published_names, stripped
+from knowtrace.data.reading.arrays import gathered, occurring, recoded
+from knowtrace.data.reading.cells import clean_names, encode, published_names, stripped
+from knowtrace.data.reading.codes import Coded
 from knowtrace.data.reading.limits import CONCEPTS_PER_EVENT
 from knowtrace.data.reading.options import OFF, Settings
 from knowtrace.data.reading.table import Table, quoted
@@ -71,8 +72,11 @@ class Concepts:
         codes[rows] = others.codes + len(self.sets)
         return Concepts(coded.values, sets, codes)
 
-    def canonical(self) -> Concepts:
-        """Without unused or repeated sets and names, in an order that the rows' order does not affect."""
+    def canonical(self, order: Ints | None = None) -> Concepts:
+        """Without unused or repeated sets and names, in an order that the rows' order does not affect.
+
+        `order` puts the rows in another order on the way.
+        """
         # The last set is mostly the empty one, which is seldom used and would keep the search going.
         used = np.append(occurring(self.codes, len(self.sets) - 1), (self.codes == len(self.sets) - 1).any())
         sets = self.sets[used]
@@ -83,7 +87,8 @@ class Concepts:
         distinct[places[used]] = sets[:, : distinct.shape[1]]
         present = np.unique(distinct[distinct != NONE])
         renumbered = np.where(distinct == NONE, NONE, np.searchsorted(present, distinct)).astype(np.int32)
-        return Concepts(self.names.gather(present), renumbered, gathered(self.codes, places))
+        codes = gathered(self.codes, places) if order is None else recoded(order, self.codes, places)
+        return Concepts(self.names.gather(present), renumbered, codes)
 
 
 def concepts_of(table: Table, column: str, options: Settings) -> Concepts:

@@ -90,7 +90,7 @@ def parse_blocks(
     path: Path, layout: Layout, sample: pl.DataFrame, types: Types, expected: int
 ) -> pl.DataFrame:
     numbers = {column: kind for column, kind in types.items() if kind not in (pl.Categorical, pl.Datetime)}
-    numberings = {column: Numbering() for column, kind in types.items() if kind == pl.Categorical}
+    numberings = {column: Numbering(expected) for column, kind in types.items() if kind == pl.Categorical}
     zoned = {column: is_zoned(sample[column]) for column, kind in types.items() if kind == pl.Datetime}
 
     def parse(block: tuple[bytes, int]) -> pl.DataFrame:
@@ -108,7 +108,8 @@ def line_blocks(path: Path, header_lines: int) -> Iterator[tuple[bytes, int]]:
     with path.open("rb") as file:
         start, skipped, size = 0, header_lines, os.fstat(file.fileno()).st_size
         while start + 1 < size:
-            file.seek(start + BLOCK_BYTES)
+            # Small blocks come first, since an id is slow to number until a block with it has been finished.
+            file.seek(start + min(BLOCK_BYTES, HEAD_BYTES // 4 + start // 3))
             file.readline()
             end = file.tell()
             file.seek(start)

@@ -1,7 +1,6 @@
 """Ids as categories, numbered block by block while a large table is read."""
 
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from threading import Lock
 
 import numpy as np
@@ -14,10 +13,9 @@ from knowtrace.data.reading.columns import USUAL_NAMES
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.stacking import stacked
 from knowtrace.data.reading.table import key_of
-from knowtrace.data.times import as_iso_times
 
 ID_ROLES = ("learner", "question", "concept")
-SLOT_BITS = 21
+SLOT_BITS = 22
 INLINE = 12  # Arrow keeps a text of up to this many bytes, after its length, within its 16-byte view
 NO_VIEW = 2**64 - 1
 MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
@@ -32,12 +30,12 @@ class Numbering:
     texts seen before: a hash picks a slot, and the slot's number counts only if the whole view matches.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, expected: int = 0) -> None:
         self.kind = fresh_categories()
         self.kept = pl.Series(dtype=self.kind)  # Polars forgets categories that no series has
-        self.count = 0  # of cells so far
+        self.count = expected  # of cells; for few, the cache does not repay importing Arrow
         self.slots = np.zeros(2**SLOT_BITS, np.uint32)
-        self.views = np.full((2, 1), NO_VIEW, np.uint64)  # the two words of each number's text
+        self.views = np.full((1, 2), NO_VIEW, np.uint64)  # by number
         self.lock = Lock()
 
     def __call__(self, cells: pl.Series) -> pl.Series:
@@ -47,32 +45,28 @@ class Numbering:
         text = cells if cells.dtype == pl.String else as_text(cells)
         text = text.fill_null("") if text.has_nulls() else text
         self.count += len(text)
-        if self.count < MANY_ROWS / 2 or len(text) < MANY_ROWS / 100 or len(text[0].encode()) > INLINE:
+        if self.count < MANY_ROWS or len(text) < MANY_ROWS / 1000 or len(text[0].encode()) > INLINE:
             return text.cast(self.kind).to_physical()
         numbers, start, misses = np.empty(len(text), np.uint32), 0, []
         for views in views_of(text):
-            low, high = views[:, 0].copy(), views[:, 1].copy()
-            out = numbers[start : start + len(views)]
-            found = self.slots.take(slots_of(low, high), mode="wrap", out=out).astype(np.intp)
-            known = self.views  # after the slots: another thread stores a view before its slot
-            missed = np.flatnonzero(
-                (known[0].take(found, mode="wrap") != low) | (known[1].take(found, mode="wrap") != high)
-            )
-            misses.append((missed + start, low[missed], high[missed]))
+            found = self.slots.take(slots_of(views), mode="clip", out=numbers[start : start + len(views)])
+            differs = self.views.take(found, axis=0, mode="clip") != views
+            missed = np.flatnonzero(differs.view(np.uint16) != 0)
+            misses.append((missed + start, views.take(missed, axis=0)))
             start += len(views)
-        missed, low, high = map(np.concatenate, zip(*misses, strict=True))
+        missed, views = map(np.concatenate, zip(*misses, strict=True))
         if len(missed):
             numbers[missed] = new = text.gather(missed).cast(self.kind).to_physical().to_numpy()
-            short = low.astype(np.uint32) <= INLINE
-            self.remember(new[short], low[short], high[short])
+            short = views[:, 0].astype(np.uint32) <= INLINE
+            self.remember(new[short], views.compress(short, axis=0))
         return pl.Series(cells.name, numbers)
 
-    def remember(self, numbers: NDArray[np.uint32], low: Words, high: Words) -> None:
+    def remember(self, numbers: NDArray[np.uint32], views: Words) -> None:
         with self.lock:
-            if (count := int(numbers.max(initial=0)) + 1) > self.views.shape[1]:
-                self.views = np.pad(self.views, ((0, 0), (0, count)), constant_values=NO_VIEW)
-            self.views[0, numbers], self.views[1, numbers] = low, high
-            self.slots[slots_of(low, high)] = numbers
+            if (count := int(numbers.max(initial=0)) + 1) > len(self.views):
+                self.views = np.pad(self.views, ((0, count), (0, 0)), constant_values=NO_VIEW)
+            self.views[numbers] = views
+            self.slots[slots_of(views)] = numbers  # last, since other threads read without the lock
 
 
 def views_of(text: pl.Series) -> Iterator[Words]:
@@ -85,9 +79,9 @@ def views_of(text: pl.Series) -> Iterator[Words]:
             yield from np.array_split(views.reshape(-1, 2), -(-len(chunk) // BLOCK))
 
 
-def slots_of(low: Words, high: Words) -> NDArray[np.int64]:
-    mixed = low * MIXERS[0]
-    mixed ^= high
+def slots_of(views: Words) -> NDArray[np.int64]:
+    mixed = views[:, 0] * MIXERS[0]
+    mixed ^= views[:, 1]
     mixed *= MIXERS[1]
     mixed >>= np.uint64(64 - SLOT_BITS)
     return mixed.view(np.int64)
@@ -100,14 +94,6 @@ def narrow(cells: pl.Series, kind: type[pl.DataType]) -> pl.Series:
         if cells.dtype == kind or numbers.cast(cells.dtype).equals(cells):
             return numbers
     return cells
-
-
-def compact_times(cells: pl.Series) -> pl.Series:
-    """ISO times as Polars' own, and in UTC, so that all files give the same type."""
-    if cells.dtype == pl.String and cells.count():
-        with suppress(ValueError):
-            cells = as_iso_times(cells).alias(cells.name)
-    return cells.dt.convert_time_zone("UTC").dt.cast_time_unit("us") if cells.dtype == pl.Datetime else cells
 
 
 def keys_of(role: str, options: Settings, tiers: int | None = None) -> set[str]:

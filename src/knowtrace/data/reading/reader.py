@@ -2,8 +2,7 @@
 
 import os
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass, replace
-from itertools import chain
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -16,7 +15,6 @@ from knowtrace.data.datasets.catalogue import named_by
 from knowtrace.data.datasets.published import Published
 from knowtrace.data.log import Log
 from knowtrace.data.mapped import check_destination, is_mapped, read_mapped, write_mapped
-from knowtrace.data.reading.arrays import MANY_ROWS
 from knowtrace.data.reading.assembly import assemble, extra_column
 from knowtrace.data.reading.bank import Bank
 from knowtrace.data.reading.clock import with_day
@@ -24,20 +22,11 @@ from knowtrace.data.reading.columns import assign_roles, is_off, named_column
 from knowtrace.data.reading.concepts import unlisted
 from knowtrace.data.reading.converted import LACKS_EXTRAS, read_converted
 from knowtrace.data.reading.exports import unfold_export
-from knowtrace.data.reading.numbering import ID_ROLES, Numbering, compact_times, joined_blocks, narrow
-from knowtrace.data.reading.options import ROLES, Settings, flag, settings_of
+from knowtrace.data.reading.joining import Plain, joined
+from knowtrace.data.reading.options import ROLES, Settings, settings_of
 from knowtrace.data.reading.sources import expanded, find_files, read_source
 from knowtrace.data.reading.table import FILE, ROW, Table, listed, quoted
 from knowtrace.errors import InputError
-
-
-@dataclass(frozen=True)
-class Plain:
-    """A table whose columns are named after their roles."""
-
-    table: Table
-    roles: dict[str, str]
-    options: Settings  # with an export's defaults
 
 
 def read_log(
@@ -169,42 +158,3 @@ def fitting_columns(table: Table, given: Settings) -> dict[str, Any]:
         if absent := [name for name in remembered[option] if not table.has(name)]:
             table.notes.append(LACKS_EXTRAS.format(listed(absent)))
     return fitting
-
-
-def joined(parts: Iterator[Plain], name: str) -> Plain:
-    """Several files as one table. Each is made compact before the next is read."""
-    first = next(parts)
-    if first.table.files == 1:
-        return first
-    table = Table(pl.DataFrame(), name, guarded=first.table.guarded)
-    numberings = {role: Numbering() for role in ID_ROLES}
-    files = pl.Categorical(
-        pl.Categories.random(physical=pl.UInt32 if first.table.files >= 2**16 - 1 else pl.UInt16)
-    )
-
-    def blocks() -> Iterator[pl.DataFrame]:
-        for part in chain([first], parts):
-            check_alike(part, first)
-            table.absorb(part.table)
-            frame, part.table.frame = part.table.frame, pl.DataFrame()
-            for start in range(0, len(frame) or 1, MANY_ROWS):
-                block = frame.slice(start, MANY_ROWS)
-                columns = [number(block[role]) for role, number in numberings.items()]
-                columns.append(narrow(block["correct"], pl.Int8))
-                if "time" in block:
-                    columns.append(compact_times(narrow(block["time"], pl.Int64)))
-                yield block.with_columns(*columns, pl.lit(Path(part.table.name).name, files).alias(FILE))
-
-    table.frame = joined_blocks(blocks())
-    table.notes.insert(0, f"Read {first.table.files:,} files.")
-    return Plain(table, first.roles, first.options)
-
-
-def check_alike(part: Plain, first: Plain) -> None:
-    for role in part.roles.keys() ^ first.roles.keys():
-        has, lacks = (part, first) if role in part.roles else (first, part)
-        raise lacks.table.error(
-            f"it has no {role} column, but {has.table.name} has. Add one, or give {flag(role)} none."
-        )
-    if part.options.model_dump(exclude=set(ROLES)) != first.options.model_dump(exclude=set(ROLES)):
-        raise part.table.error(f"it is not laid out like {first.table.name}. Read the two apart.")

@@ -10,10 +10,12 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
-from knowtrace.data.log import Mask
+from knowtrace.data.log import Ints, Mask
 from knowtrace.data.reading.arrays import MANY_ROWS, on_all_cores
+from knowtrace.data.reading.places import Places
 from knowtrace.data.reading.stacking import filtered
 from knowtrace.errors import InputError
 
@@ -53,6 +55,7 @@ class Table:
     skipped: dict[tuple[str, str], tuple[int, str]] = field(default_factory=dict)  # count and first place
     settled: dict[str, Any] = field(default_factory=dict)  # options that the cells themselves decided
     names: dict[str, dict[str, str]] = field(default_factory=dict)  # column -> a publisher's number -> name
+    places: Places | None = None  # instead of ROW and FILE, once files have been joined
 
     @classmethod
     def of(cls, frame: pl.DataFrame, name: str, headers: Iterable[str] = (), first_row: int = 1) -> Table:
@@ -64,7 +67,8 @@ class Table:
                 column = f"{column} (column {place})".strip()
             names[column] = header
         frame = frame.rename(dict(zip(frame.columns, names, strict=True)))
-        return cls(frame.with_row_index(ROW, first_row), name, names)
+        rows = pl.Series(ROW, np.arange(first_row, first_row + frame.height, dtype=np.uint32))
+        return cls(pl.DataFrame([rows, *frame]), name, names)
 
     @classmethod
     def below_header(cls, frame: pl.DataFrame, name: str, headers: Iterable[str], header_row: int) -> Table:
@@ -98,11 +102,17 @@ class Table:
         self.frame = self.frame.with_columns(values.alias(name))
         return name
 
+    def release(self, *names: str) -> None:
+        """Lets go of these columns' memory. They stay as empty ones, so that the table keeps its height."""
+        self.frame = self.frame.with_columns(pl.lit(None).alias(name) for name in names if name in self.frame)
+
     def skip(self, rows: pl.Series | Mask, what: str, noun: str = "row") -> None:
         """The only way to lose a row: it is counted in the notes."""
         rows = pl.Series(rows).fill_null(False)
         if rows.any():
             self.count_skipped((noun, what), int(rows.sum()), self.place(rows.arg_true()[0]))
+            if self.places:
+                self.places = self.places.without(np.flatnonzero(rows.to_numpy()))
             if len(rows) < MANY_ROWS:
                 self.frame = self.frame.filter(~rows)
             else:
@@ -140,7 +150,22 @@ class Table:
     def all_notes(self) -> tuple[str, ...]:
         return (*dict.fromkeys(self.notes), *self.skips())
 
+    def source_rows(self) -> Ints:
+        """Numbers that rise down the files. A gradebook's row gives its number to all of its cells."""
+        numbers = np.zeros(self.frame.height, np.int32)
+        for start in range(0, len(numbers), MANY_ROWS):
+            indices = np.arange(start, min(start + MANY_ROWS + 1, len(numbers)))
+            rows = (
+                self.places.row_numbers(indices)
+                if self.places
+                else self.frame[ROW].gather(indices).to_numpy()
+            )
+            numbers[indices[1:]] = numbers[start] + np.cumsum(rows[1:] != rows[:-1])
+        return numbers
+
     def place(self, index: int) -> str:
+        if self.places:
+            return self.places.describe(index)
         file = f"{self.frame[FILE][index]}, " if FILE in self.frame.columns else ""
         return f"{file}row {self.frame[ROW][index]}"
 
