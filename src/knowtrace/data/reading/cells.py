@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import shlex
 import unicodedata
+from datetime import datetime, timedelta
 
 import numpy as np
 import polars as pl
@@ -22,6 +23,7 @@ ROUNDED_ID = r"^[1-9]([.,][0-9]{1,5})?E\+[1-9][0-9]$"  # as Excel saves a number
 RIGHT = ["true", "t", "correct", "right", "yes", "y", "pass", "passed", "wahr", "vrai", "verdadero", "✓", "✔"]
 WRONG = ["false", "f", "incorrect", "wrong", "no", "n", "fail", "failed", "falsch", "faux", "falso", "✗", "✘"]
 INVISIBLE = {"\N{NO-BREAK SPACE}": " ", "\N{ZERO WIDTH SPACE}": "", "\ufeff": "", "\0": ""}
+SPACES = "".join(filter(str.isspace, map(chr, range(0x3001))))  # Python's; Polars lacks \x1c to \x1f
 NOT_PLAIN = r"[^!-&(-~]"  # a space, an apostrophe, or anything but printable ASCII
 FAILED_SUM = r"(?i)^\s*(#[A-Z/0]+[!?]|[+-]?inf(inity)?)\s*$"  # such as #DIV/0!
 GROUPED = r"^[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?$"
@@ -101,7 +103,9 @@ def clean_names(table: Table, column: Coded, role: str) -> pl.Series:
     needs_care = names.str.contains(NOT_PLAIN).any()
     if needs_care:
         # Differences that nobody can see must not make two names.
-        names = stripped(names.str.replace_many(INVISIBLE)).str.normalize("NFC")
+        names = (
+            names.str.replace_many(INVISIBLE).str.strip_chars(SPACES).replace("", None).str.normalize("NFC")
+        )
     for name in sorted(names.filter(names.is_in(NO_NAME))):
         table.notes.append(
             f"'{name}' is read as a name in the {role} column. "
@@ -122,10 +126,22 @@ def clean_names(table: Table, column: Coded, role: str) -> pl.Series:
 def as_id(name: object) -> str | None:
     """One id, as `ids` would read it from a data frame; None if it is blank or missing."""
     if not isinstance(name, str):
-        if name is None or str(name) in ("nan", "<NA>"):
+        if name is None or str(name) in ("nan", "<NA>", "NaT"):
             return None
-        name = str(name).removesuffix(".0")
+        name = cell_text(name)
     return unicodedata.normalize("NFC", name.translate(str.maketrans(INVISIBLE)).strip()) or None
+
+
+def cell_text(cell: object) -> str:
+    """`as_text` of one value. Polars is slow for one, so it is asked only where Python's spelling differs."""
+    text = cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)
+    if isinstance(cell, bool | np.bool_):
+        return text.lower()
+    if isinstance(cell, float) and "e" not in text:
+        return text.removesuffix(".0")
+    if isinstance(cell, float | np.floating | datetime | timedelta):
+        return str(as_text(pl.Series([cell]))[0])
+    return text
 
 
 def named(table: Table, role: str) -> Named:

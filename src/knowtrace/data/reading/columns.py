@@ -10,7 +10,9 @@ USUAL_NAMES = {
     "learner": (
         "learner learner_id",
         "user_id user uid student_id student stu_id anon_student_id pupil_id pupil participant_id",
-        "username email email_address learner_name student_name name",
+        "username email email_address learner_email student_email user_email pupil_email participant_email "
+        "learner_email_address student_email_address user_email_address learner_name student_name name",
+        "student_number student_username pupil_name participant participant_name",
     ),
     "question": (
         "question_id question",
@@ -35,6 +37,7 @@ USUAL_NAMES = {
         "created_at create_at start_time started_at submitted completed_at completed date",
     ),
     "order": ("order", "order_id order_index log_id seq"),
+    # Not answer_id or response_id: often the chosen option, which would merge a second try into the first.
     "event_id": ("event_id", "interaction_id order_id log_id"),
     "bundle": ("bundle bundle_id", "quiz_attempt quiz_attempt_id"),
     "fold": ("fold",),

@@ -21,7 +21,7 @@ import polars as pl
 import polars.selectors as cs
 
 from knowtrace.data.reading.blocks import BLOCKS_START, read_blocks
-from knowtrace.data.reading.cells import categorical, encode, equal_to
+from knowtrace.data.reading.cells import categorical, cell_text, encode, equal_to
 from knowtrace.data.reading.columnar import read_arrow, read_parquet
 from knowtrace.data.reading.delimited import HEAD_BYTES, read_delimited
 from knowtrace.data.reading.jsons import JSON_START, read_json
@@ -244,5 +244,5 @@ def read_pandas(source: Any) -> Table:
         try:
             columns[str(place)] = pl.from_pandas(values)
         except (TypeError, ValueError, OverflowError):  # objects of mixed types
-            columns[str(place)] = pl.from_pandas(values.astype("string"))
+            columns[str(place)] = pl.from_pandas(values.map(cell_text, na_action="ignore").astype("string"))
     return Table.of(pl.DataFrame(columns), "The table", [str(name) for name in source.columns])
