@@ -176,12 +176,12 @@ def test_tied_times_are_no_bundle_on_a_clock_that_counts_steps(frame):
     assert live == same(tracer.predict(rows)["p"][:12])
 
 
-@pytest.mark.parametrize("clock", ["days", "seconds"])
-def test_a_number_like_20240301_is_read_on_the_training_clock(open_client, frame, tmp_path, clock):
+@pytest.mark.parametrize("clock", ["days", "seconds", "milliseconds"])
+def test_a_number_like_a_date_is_read_on_the_training_clock(open_client, frame, tmp_path, clock):
     step = pl.int_range(pl.len()).over("learner")
-    time = 20_240_301 + (step // 3 if clock == "days" else step * 7)
+    time = 20_240_301 + {"days": step // 3, "seconds": step * 7, "milliseconds": step * 100_000_007}[clock]
     rows = frame.drop("kind", "hints").with_columns(time=time).filter(step < 30)
-    tracer = kt.fit(rows, "das3h")
+    tracer = kt.fit(kt.read_log(rows, time_unit="ms" if clock == "milliseconds" else None), "das3h")
     tracer.save(tmp_path)
     client, ada, live, served = open_client(tmp_path, str(tmp_path / "events.db")), tracer.start(), [], []
     for row in rows.head(12).drop("learner").iter_rows(named=True):

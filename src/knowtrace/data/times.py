@@ -11,11 +11,12 @@ import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from knowtrace.data.reading.options import DateOrder, TimeUnit
+from knowtrace.data.reading.options import RELATIVE, DateOrder, TimeUnit
 from knowtrace.errors import InputError
 
 Time = datetime | date | str | float
 Seconds = NDArray[np.float64]
+Parsed = tuple[Seconds, DateOrder | None]
 
 BLOCK = 2**18  # rows converted at a time
 DAY = 86_400
@@ -49,18 +50,18 @@ class UnknownDateOrder(InputError):
 def to_seconds(time: Time, reading: Mapping[str, Any] | None = None) -> float:
     """One time, read like the time column of a log with the given `reading`."""
     seconds = np.nan
-    unit, order = ((reading or {}).get(option) for option in ("time_unit", "date_order"))
+    unit, order, relative = ((reading or {}).get(name) for name in ("time_unit", "date_order", RELATIVE))
+
+    def parse(unit: TimeUnit | None) -> Parsed:
+        if isinstance(time, Real) and not isinstance(time, bool) and not re.match(COMPACT_DAY, str(time)):
+            return seconds_of_numbers(np.array([float(time)]), unit), None
+        return seconds_of(pl.Series([str(time)]), unit, order)
+
     try:
         if isinstance(time, datetime):
             seconds = (time if time.tzinfo else time.replace(tzinfo=UTC)).timestamp()
-        elif isinstance(time, Real) and not isinstance(time, bool) and not re.match(COMPACT_DAY, str(time)):
-            number = float(time)
-            seconds = seconds_of_numbers(np.array([number]), unit if number < REAL_DATES else None)[0]
         else:
-            text = pl.Series([str(time)])
-            seconds = seconds_of(text, None, order)[0][0]
-            if unit and seconds < REAL_DATES:
-                seconds = seconds_of(text, unit, order)[0][0]
+            seconds = on_clock(parse, unit, bool(relative))[0][0]
     except InputError:
         raise
     except (OverflowError, ValueError):  # a number too large for a float, or pandas' NaT
@@ -72,9 +73,26 @@ def to_seconds(time: Time, reading: Mapping[str, Any] | None = None) -> float:
     return float(seconds)
 
 
-def seconds_of(
-    values: pl.Series, unit: TimeUnit | None = None, order: DateOrder | None = None
-) -> tuple[Seconds, DateOrder | None]:
+def on_clock(
+    parse: Callable[[TimeUnit | None], Parsed], unit: TimeUnit | None, relative: bool
+) -> tuple[Seconds, TimeUnit | None, DateOrder | None]:
+    """Later times on the clock of a log that had this `unit`, and the unit and order that they were read in.
+
+    A relative clock passes through numbers that look like dates, so it keeps its unit unless none fits it.
+    Any other clock gives way to times that are dates without its unit.
+    """
+    if relative:
+        seconds, order = parse(unit or "s")
+        if not np.isnan(seconds).all():
+            return seconds, unit or "s", order
+    seconds, order = parse(None)
+    if unit and (seconds < REAL_DATES).any():
+        seconds, order = parse(unit)
+        return seconds, unit, order
+    return seconds, None, order
+
+
+def seconds_of(values: pl.Series, unit: TimeUnit | None = None, order: DateOrder | None = None) -> Parsed:
     """A column of times, NaN where there is none, and the order of day and month where that mattered."""
     if values.dtype in (pl.Datetime, pl.Date):
         return blockwise(values, lambda block: floats(block.dt.epoch("us")) / 1e6), None
@@ -146,7 +164,7 @@ def seconds_of_numbers(numbers: Seconds, unit: TimeUnit | None = None) -> Second
     return np.where((seconds < TIME_RANGE[0]) | (seconds > TIME_RANGE[1]), np.nan, seconds)
 
 
-def seconds_of_dates(text: pl.Series, order: DateOrder | None) -> tuple[Seconds, DateOrder | None]:
+def seconds_of_dates(text: pl.Series, order: DateOrder | None) -> Parsed:
     """Dates as people spell them. A log has few distinct days, so only the clock is parsed row by row."""
     parts = text.str.extract_groups(DAY_AND_CLOCK).struct.unnest()
     days = parts["day"].drop_nulls().unique(maintain_order=True)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from knowtrace.data.extras import Extra, code_extras
 from knowtrace.data.reading.cells import as_id
+from knowtrace.data.reading.options import RELATIVE
 from knowtrace.data.tensors import Events, Items
 from knowtrace.data.times import REAL_DATES, Time, to_seconds
 from knowtrace.data.vocabulary import COLD_KEY, Vocabulary
@@ -82,7 +83,7 @@ def coded_extras(extras: Sequence[Extra], events: Sequence[Event]) -> list[Seque
 
 def live_seconds(vocabulary: Vocabulary, reading: Mapping[str, Any], time: Time) -> float:
     """One time, on the clock of the training log that had this `reading`."""
-    if isinstance(time, int | float) and REAL_DATES <= time < LAST_PLAIN_SECONDS:
+    if isinstance(time, int | float) and REAL_DATES <= time < LAST_PLAIN_SECONDS and RELATIVE not in reading:
         return float(time)  # the usual case, which `to_seconds` would take a tenth of a step to read
     counts = vocabulary.clock_has_seconds or reading.get("time_unit")
     if counts and isinstance(time, Integral) and 1 < int(time) < REAL_DATES:

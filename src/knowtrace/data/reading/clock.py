@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 from knowtrace.data.log import NONE, Floats, Ints
 from knowtrace.data.reading.arrays import block_learners, learner_blocks
 from knowtrace.data.reading.cells import is_blank, stripped
-from knowtrace.data.reading.options import DateOrder, Settings, TimeUnit
+from knowtrace.data.reading.options import RELATIVE, DateOrder, Settings, TimeUnit
 from knowtrace.data.reading.table import Table, counted, quoted
-from knowtrace.data.times import DAY, REAL_DATES, Seconds, UnknownDateOrder, seconds_of
+from knowtrace.data.times import DAY, REAL_DATES, Parsed, Seconds, UnknownDateOrder, on_clock, seconds_of
 
 TIME_OF_DAY = r"^(?:1899-12-3[01] )?([0-9]{1,2}:[0-9]{2}.*)"
 SERIAL_DATES = (30_000, 60_000)  # a spreadsheet's day numbers for 1982 to 2064
@@ -33,7 +33,7 @@ def times_of(table: Table, options: Settings, correct: Ints) -> Floats | None:
             .str.contains(error.example, literal=True)
             .arg_true()[0],
         ) from error
-    if unit and not options.time_unit:
+    if unit:
         table.settled["time_unit"] = unit
     if order:
         table.settled["date_order"] = order
@@ -63,22 +63,34 @@ def times_of(table: Table, options: Settings, correct: Ints) -> Floats | None:
             "Give --time-unit days or --time-unit s.",
             0,
         )
+    if is_relative(seconds, unit):
+        table.settled[RELATIVE] = True
     return seconds
 
 
 def parsed(values: pl.Series, options: Settings) -> tuple[Seconds, TimeUnit | None, DateOrder | None]:
     """Uses the remembered unit and order of dates, unless the times themselves speak against them."""
-    unit = options.time_unit
-    try:
-        seconds, order = seconds_of(values, unit, options.date_order)
-    except UnknownDateOrder:
-        if not options.remembered.date_order:
-            raise
-        seconds, order = seconds_of(values, unit, options.remembered.date_order)
-    if not unit and options.remembered.time_unit and not (seconds >= REAL_DATES).all():
-        unit = options.remembered.time_unit
-        seconds, order = seconds_of(values, unit, order)
-    return seconds, unit, order
+
+    def parse(unit: TimeUnit | None) -> Parsed:
+        try:
+            return seconds_of(values, unit, options.date_order)
+        except UnknownDateOrder:
+            if not options.remembered.date_order:
+                raise
+            return seconds_of(values, unit, options.remembered.date_order)
+
+    if not options.time_unit:
+        return on_clock(parse, options.remembered.time_unit, options.was_relative)
+    seconds, order = parse(options.time_unit)
+    return seconds, options.time_unit, order
+
+
+def is_relative(time: Floats, unit: TimeUnit | None) -> bool:
+    """Whether the clock counts from a start of its own. A stray 0 among dates does not show that."""
+    sample = time[:: len(time) // 1000 + 1]
+    if unit:
+        return unit != "days" and bool(np.median(sample) < REAL_DATES)
+    return is_below(time, REAL_DATES) and bool((sample % DAY).any())  # midnights are old dates
 
 
 def with_day(table: Table, column: str) -> str:

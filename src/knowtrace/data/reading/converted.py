@@ -72,6 +72,7 @@ def like_earlier(log: Log, given: Settings) -> Log:
             notes.append(LACKS_EXTRAS.format(listed(absent)))
     for name, value in given.remembered.given().items():
         matters = name in ROLES or name == "missing" or (name in log.reading and name != "questions")
+        matters |= name == "time_unit" and value != "s" and given.was_relative and log.time is not None
         if matters and name not in given.given() and not was_read_with(log, name, value):
             notes.append(f"The earlier log was read with {flag(name)} {value}, and this one was not.")
     return replace(log, before=extras["before"], after=extras["after"], notes=tuple(dict.fromkeys(notes)))

@@ -12,6 +12,7 @@ DateOrder = Literal["dmy", "mdy"]
 TimeUnit = Literal["s", "ms", "us", "ns", "days"]
 RowOrder = Literal["oldest-first", "newest-first"]
 Defaults = dict[str, Any]
+RELATIVE = "relative_clock"  # in a log's `reading`: its times count from a start of their own
 OFF = "none"  # as a column or a separator: do not look for one
 
 
@@ -79,12 +80,15 @@ class Settings(ReadOptions):
     """The options in force, and an earlier log's. Each step decides whether a remembered option fits."""
 
     remembered: ReadOptions = Field(default=ReadOptions(), exclude=True)
+    was_relative: bool = Field(default=False, exclude=True)  # the earlier log's clock
 
     def over(self, defaults: Defaults) -> Self:
         """These options, with the gaps filled from `defaults`."""
         # The user's earlier choice wins over an export's, unless it is in points and the export has shares.
         if self.remembered.pass_mark is not None and self.remembered.pass_mark <= 1:
             defaults = {name: value for name, value in defaults.items() if name != "pass_mark"}
+        if defaults.get("time_unit") and self.remembered.time_unit:
+            defaults = defaults | {"time_unit": self.remembered.time_unit}
         return self.model_copy(update=defaults | self.given())
 
     def for_bank(self) -> Self:
@@ -101,7 +105,9 @@ def flag(option: str) -> str:
 
 def settings_of(options: Mapping[str, Any], remembered: Mapping[str, Any]) -> Settings:
     earlier = checked({name: value for name, value in remembered.items() if name in ReadOptions.model_fields})
-    return Settings(**checked(options).given(), remembered=earlier)
+    return Settings(
+        **checked(options).given(), remembered=earlier, was_relative=bool(remembered.get(RELATIVE))
+    )
 
 
 def checked(options: Mapping[str, Any]) -> ReadOptions:

@@ -40,6 +40,7 @@ def recognise(table: Table, options: Settings) -> Defaults | None:
     if table.has("timestamps"):
         times = table["timestamps"]
         relative = times.dtype.is_integer() and (times < REAL_DATES).any()  # size cannot tell their unit
+        relative = relative or bool(options.was_relative and options.remembered.time_unit)
         defaults |= {"time": "timestamps", "time_unit": "ms" if relative else None}
     if table.has("is_repeat"):
         repeats = whole_numbers(table["is_repeat"])
