@@ -1,4 +1,7 @@
-"""Work on many millions of rows, in blocks that fit in the processor's cache and on all cores."""
+"""Work on many millions of rows, in blocks that fit in the processor's cache and on all cores.
+
+`take` is fastest with `mode="wrap"`, under which NONE still picks the last entry.
+"""
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator
@@ -30,12 +33,12 @@ def on_all_cores(job: Callable[[Item], Result], items: Iterable[Item]) -> list[R
 
 def streamed(job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `on_all_cores`, with only a few items and results in memory at a time."""
-    workers = min(pl.thread_pool_size(), 8)
+    workers = min(pl.thread_pool_size() + 2, 8)  # the spare ones work while others wait for Python
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:
             running.append(pool.submit(job, item))
-            if len(running) > workers + 1:
+            if len(running) > workers:
                 yield running.popleft().result()
         while running:
             yield running.popleft().result()
@@ -69,11 +72,7 @@ def gathered(rows: Ints, values: NDArray[Any]) -> NDArray[Any]:
 
 
 def recoded(rows: Ints, codes: Ints, new_codes: Ints) -> Ints:
-    """`new_codes[codes[rows]]`. Scattered rows come sooner from a narrow copy, which fits a cache."""
-    if len(new_codes) < 2**15:
-        narrow: Ints = np.empty(len(codes), "i1" if len(new_codes) < 2**7 else "i2")
-        in_blocks(lambda block: np.copyto(narrow[block], codes[block], "unsafe"), len(codes))
-        codes = narrow
+    """`new_codes[codes[rows]]`."""
     chosen = np.empty(len(rows), new_codes.dtype)
     in_blocks(
         lambda block: new_codes.take(codes.take(rows[block], mode="wrap"), out=chosen[block], mode="wrap"),

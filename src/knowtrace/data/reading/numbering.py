@@ -49,8 +49,8 @@ class Numbering:
             return text.cast(self.kind).to_physical()
         numbers, start, misses = np.empty(len(text), np.uint32), 0, []
         for views in views_of(text):
-            found = self.slots.take(slots_of(views), mode="clip", out=numbers[start : start + len(views)])
-            differs = self.views.take(found, axis=0, mode="clip") != views
+            found = self.slots.take(slots_of(views), mode="wrap", out=numbers[start : start + len(views)])
+            differs = self.views.take(found, axis=0, mode="wrap") != views
             missed = np.flatnonzero(differs.view(np.uint16) != 0)
             misses.append((missed + start, views.take(missed, axis=0)))
             start += len(views)

@@ -90,12 +90,18 @@ def grouped(learner: Named) -> tuple[Ints, Ints]:
     # Sorting one number that holds the learner and the row is three times faster than a stable argsort.
     packed, shifted = np.empty(len(cells), np.int64), learner.places.astype(np.int64) << 32
     in_blocks(
-        lambda block: np.bitwise_or(shifted.take(cells[block]), counting(block), out=packed[block]),
+        lambda block: np.bitwise_or(
+            shifted.take(cells[block], mode="wrap"), counting(block), out=packed[block]
+        ),
         len(cells),
     )
     packed.partition(middle := len(packed) // 2)
-    on_all_cores(np.ndarray.sort, [packed[:middle], packed[middle:]])
-    offsets = np.searchsorted(packed, firsts << 32)
+
+    def sort_and_count(half: Ints) -> Ints:
+        half.sort()
+        return np.searchsorted(half, firsts << 32)
+
+    offsets = np.add(*on_all_cores(sort_and_count, [packed[:middle], packed[middle:]]))
     return narrowed(packed), offsets
 
 
@@ -107,8 +113,7 @@ def narrowed(packed: NDArray[np.int64]) -> Any:
     """The low halves, in the first half of the same memory. The rest is handed back."""
     count = len(packed)
     for start in range(0, count, BLOCK):
-        packed.view(np.uint32)[start : min(start + BLOCK, count)] = packed[start : start + BLOCK].astype(
-            np.uint32
-        )
-    packed.resize((count + 1) // 2, refcheck=False)
+        lows = packed[start : start + BLOCK].astype(np.uint32)
+        packed.view(np.uint32)[start : start + len(lows)] = lows
+    packed.resize((count + 1) // 2, refcheck=False)  # no view of it is in use
     return packed.view(np.uint32)[:count]
