@@ -3,6 +3,7 @@
 import gc
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -66,3 +67,9 @@ ballast = [[] for _ in range(500_000)]
 assert watch() is None
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.skipif(not find_spec("triton"), reason="Triton is not installed")
+def test_a_command_that_imported_triton_ends_quietly():
+    script = "from knowtrace.cli.collector import exempt_imports; exempt_imports(); import triton"
+    assert not subprocess.run([sys.executable, "-c", script], capture_output=True, check=True).stderr

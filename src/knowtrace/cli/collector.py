@@ -18,5 +18,10 @@ def exempt_imports() -> None:
             modules = len(sys.modules)
             gc.freeze()
 
+    def leave() -> None:
+        gc.callbacks.remove(freeze_after_import)
+        # Triton, which PyTorch imports for distributed training, would print its uncollected types as leaks.
+        (gc.unfreeze if "triton" in sys.modules else gc.freeze)()
+
     gc.callbacks.append(freeze_after_import)
-    atexit.register(gc.freeze)
+    atexit.register(leave)
