@@ -40,3 +40,7 @@ def test_queries_meet_their_histories(seed, batch_events, run_length, bundle_siz
             asked += batch.queries.tolist()
             earlier = [past + run for past, run in zip(earlier, runs, strict=False)]
     assert sorted(asked) == list(range(len(log)))
+
+    few = Batcher(histories, queries.select(rng.random(len(log)) < 0.1), batch_events, run_length)
+    for group in few.groups(rng):
+        assert few.asking_runs(group) == sum(len(batch.queries) > 0 for batch in few.batches(group))

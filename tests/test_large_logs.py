@@ -1,5 +1,8 @@
 """A log of many parts gives what it would give whole."""
 
+from dataclasses import replace
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 import pytest
@@ -7,7 +10,7 @@ from polars.testing import assert_frame_equal
 
 import knowtrace as kt
 from knowtrace.data.log import Log
-from knowtrace.data.writing import write_table
+from knowtrace.data.writing import write_parts, write_table
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +55,38 @@ def test_predictions_and_mastery_do_not_depend_on_the_parts(log, model, cut_smal
         assert_frame_equal(ours, expected, abs_tol=1e-5)
 
 
+def test_a_part_with_one_date_is_not_taken_for_a_quiz(log, model, cut_small):
+    by_date = replace(log, time=1_700_006_400.0 + 86_400 * log.learner_of_event(), clock_has_seconds=False)
+    by_date = by_date.take_learners(np.arange(4))
+    whole = model.predict(by_date)
+    cut_small(1)
+    assert_frame_equal(model.predict(by_date), whole, abs_tol=1e-5)
+
+
+def test_a_tree_need_not_name_a_concept_of_every_part(model, cut_small, tmp_path):
+    known = model.predictor.vocabulary.concepts.known
+    columns = {"learner": list("abc"), "concept": known[:3], "correct": [None, 1, 0]}
+    log = pl.DataFrame({**columns, "time": [1_700_000_001] * 3})
+    tree = {known[1]: "root"}
+    whole, plain = model.mastery(log, tree=tree), model.mastery(log)
+    cut_small(1)
+    assert_frame_equal(model.mastery(log, tree=tree), whole, abs_tol=1e-5)
+    with pytest.raises(kt.InputError, match="names none"):
+        model.mastery(log, tree={"other": "root"})
+    write_parts(model.mastery_parts(log), tmp_path / "first part empty.parquet")
+    assert_frame_equal(pl.read_parquet(tmp_path / "first part empty.parquet"), plain, abs_tol=1e-5)
+
+
+def test_a_mistake_shows_at_the_call_and_leaves_no_folder(command, log, model):
+    with pytest.raises(kt.InputError, match="absent"):
+        model.predict_parts("absent.csv")
+    with pytest.raises(kt.InputError, match="nobody"):
+        model.mastery_parts(log, learner="nobody")
+    with pytest.raises(kt.InputError, match="names none"):
+        write_parts(model.mastery_parts(log, tree={"other": "root"}), "new/out.csv")
+    assert not Path("new").exists()
+
+
 @pytest.mark.parametrize("name", ["out.csv", "out.tsv.gz", "out.parquet"])
 @pytest.mark.parametrize("job", ["predict", "mastery"])
 def test_commands_write_a_converted_log_part_by_part(command, log, model, cut_small, job, name):
@@ -90,12 +125,39 @@ def test_training_by_parts_holds_few_events_at_once_and_learns_as_well(log, cut_
     assert streamed.evaluate(test)["auc"] == pytest.approx(whole.evaluate(test)["auc"], abs=0.01)
 
 
-def test_training_by_parts_finds_nothing_in_coin_tosses(log, cut_small, monkeypatch):
+def test_what_is_counted_comes_from_every_part(log, cut_small, monkeypatch):
+    def counted():
+        histkt = kt.fit(log, epochs=1, most_vectors=20).predictor.model
+        qdkt = kt.fit(log, "qdkt", epochs=1).predictor.model
+        return histkt.questions.row.tolist(), qdkt.training_answers
+
+    whole = counted()
+    monkeypatch.setattr("knowtrace.training.stream.SAMPLE_PARTS", 1)
+    cut_small()
+    assert counted() == whole
+
+
+def test_a_few_new_answers_in_a_large_log_are_found_and_no_one_else_is_read(log, cut_small, monkeypatch):
+    late = np.zeros(len(log), bool)
+    late[log.offsets[1:4] - 1] = True
+    earlier = kt.fit(log.keep_events(~late), "dkt", epochs=1)
+    log = replace(log, correct=log.correct.copy())
+    log.correct[late] = 0, 1, 1
+    taken, take = set(), Log.take_learners
+    monkeypatch.setattr(Log, "take_learners", lambda log, them: taken.update(them) or take(log, them))
+    monkeypatch.setattr("knowtrace.training.stream.SAMPLE_PARTS", 1)
+    cut_small(500)
+    assert kt.fit(log, start_from=earlier, epochs=1).provenance.training["events"] == 2
+    assert taken == {0, 1, 2}
+
+
+@pytest.mark.parametrize("sampled", [1, 3])  # of four parts: most learners outside the sample, or inside
+def test_training_by_parts_finds_nothing_in_coin_tosses(log, cut_small, monkeypatch, sampled):
     """A learner whose fold differed between the sample and a part would read their own answers."""
     rng = np.random.default_rng(0)
     tosses = {"correct": rng.integers(2, size=len(log)), "question": rng.integers(4000, size=len(log))}
     training, test = kt.read_log(log.to_frame().with_columns(**tosses)).split(0.3)
-    monkeypatch.setattr("knowtrace.training.stream.SAMPLE_PARTS", 3)
+    monkeypatch.setattr("knowtrace.training.stream.SAMPLE_PARTS", sampled)
     cut_small(2000)
     model = kt.fit(training, epochs=3, patience=3)
     assert max(epoch["log_loss"] for epoch in model.provenance.training["epochs"]) < np.log(2) + 0.02

@@ -63,14 +63,17 @@ def test_two_processes_match_one_and_resume_after_one_is_killed(command):
 
 SCRIPT = """
 import json, os, pathlib
+import numpy as np
 import knowtrace as kt
 from knowtrace.data import log as logs
 from knowtrace.models.registry import all_models
+from knowtrace.reproduce.protocols import DKT2Protocol
+from knowtrace.training.trainer import Trainer
 
 rank, log = os.environ["RANK"], kt.simulate(learners=31, events=20, questions=20).log
 logs.PART_EVENTS, take, read = 150, logs.Log.take_learners, set()
 logs.Log.take_learners = lambda log, learners: read.update(learners.tolist()) or take(log, learners)
-results = {}
+results, idled = {}, []
 for name in all_models():
     results[name] = kt.fit(log, name, epochs=1, distributed=True).chances(log)[0].tolist()
 for name, own, rate in ("diverging", log, 1e30), ("other", log.last(9 + int(rank)), 1e-3):
@@ -78,17 +81,35 @@ for name, own, rate in ("diverging", log, 1e30), ("other", log.last(9 + int(rank
         kt.fit(own, "dkt2", distributed=True, learning_rate=rate)
     except kt.InputError as error:
         results[name] = str(error)
-pathlib.Path(rank).write_text(json.dumps([results, len(read)]))
+own_learners = len(read)
+try:
+    kt.fit(log if rank == "0" else "absent.csv", distributed=True)
+except kt.InputError as error:
+    results["absent"] = str(error)
+
+# One learner trains, so a process has none.
+protocol = DKT2Protocol(0, 20, "native")
+pair = kt.fit(log.take_learners(np.arange(2)), "dkt", epochs=1, recipe=protocol, distributed=True)
+results["pair"] = pair.chances(log)[0].tolist()
+
+# Only the last run of each history holds a new answer.
+logs.PART_EVENTS = 10**6
+earlier = kt.fit(log.keep_events(~log.among_last(1)), epochs=1, run_length=4, distributed=True)
+idle, Trainer.idle = Trainer.idle, lambda trainer: idled.append(trainer.steps) or idle(trainer)
+results["further"] = kt.fit(log, start_from=earlier, epochs=1, distributed=True).chances(log)[0].tolist()
+pathlib.Path(rank).write_text(json.dumps([results, own_learners, idled]))
 """
 
 
 def test_every_process_gets_the_same_model_or_mistake_and_a_follower_reads_only_its_own(command):
     Path("script.py").write_text(SCRIPT)
     finished(torchrun("script.py"))
-    (lead, _), (follower, read) = (json.loads(Path(rank).read_text()) for rank in "01")
+    (lead, _, idled), (follower, read, also_idled) = (json.loads(Path(rank).read_text()) for rank in "01")
     assert lead == follower
     assert "Lower the rate" in lead.pop("diverging")
     assert "different logs" in lead.pop("other")
+    assert lead.pop("absent").startswith("In process 1: absent.csv")
+    assert not set(idled) & set(also_idled)  # no step without a gradient
     assert all(np.ptp(p) > 0 for p in lead.values())
     assert read == 14  # half of the 28 who train
 

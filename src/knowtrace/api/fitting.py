@@ -61,11 +61,12 @@ def fit(
     if not 0 <= seed < 2**63:
         raise InputError(f"--seed must be a whole number from 0 up, not {seed}.")
     team = Team.joined() if distributed else ALONE
-    log = start_from.read_log(log) if start_from else read_log(log)
-    kind = model_type(model or (start_from.name if start_from else DEFAULT_MODEL))
-    check_needs(kind.name, kind.needs, log)
-    config = configure(kind, settings, epochs, start_from)
-    place = choose_device(team.own_device(device))
+    with team.sharing_mistakes():
+        log = start_from.read_log(log) if start_from else read_log(log)
+        kind = model_type(model or (start_from.name if start_from else DEFAULT_MODEL))
+        check_needs(kind.name, kind.needs, log)
+        config = configure(kind, settings, epochs, start_from)
+        place = choose_device(team.own_device(device))
     recipe = recipe or Recipe()
     if team.size > 1 and not team.agrees(digest(log.offsets, log.learner_names)):
         raise InputError("The processes have read different logs. Give every machine the same one.")
@@ -73,7 +74,7 @@ def fit(
     with torch.random.fork_rng(devices=[place] if place.type == "cuda" else []):
         torch.manual_seed(seed)
         start = team.once(lambda: Start.of(log, kind, config, seed, start_from, recipe))
-        network, learners = start.network, np.flatnonzero(~start.held)
+        network = start.network
         network.move_to(place)
         encoder = Encoder(log, start.vocabulary, start.new, start.folds, recipe.posed)
         validation = cache(lambda: encoder(np.flatnonzero(start.held)))  # only the lead asks for it
@@ -82,7 +83,7 @@ def fit(
             checkpoint = None
             if checkpoints is not None and team.leads:
                 checkpoint = Checkpoint(Path(checkpoints), run_key(log, network, seed, start_from))
-            stream = Stream.dealt(encoder, learners, start.answers, team)
+            stream = Stream.dealt(encoder, start.learners, start.answers, team)
             history = train(
                 network, stream, validation, start.size, seed, progress, on_epoch, checkpoint, team
             )
@@ -93,7 +94,7 @@ def fit(
         later = held.queries.seen > 0
         record = {
             "events": start.answers,
-            "learners": len(learners),
+            "learners": int((~start.held).sum()),
             "validation_learners": int(start.held.sum()),
             "validation": metrics(
                 held.answers[later], predictor.answer(held.histories, held.queries.select(later))

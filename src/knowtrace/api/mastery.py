@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import polars as pl
 
+from knowtrace.data.content.tree import NO_CONCEPT_NAMED, Tree, nodes_by_concept, roll_up
 from knowtrace.data.encoding import ItemTable, Queries, encode
 from knowtrace.data.log import Ints, Log
 from knowtrace.data.reading.cells import as_id
@@ -31,10 +32,22 @@ def mastery_tables(
         moment = to_seconds(at, log.reading)
         if log.time.min() > moment:
             raise InputError(f"There are no answers up to {at}.")
-    for part in log.parts():
-        past = part if at is None or part.time is None else part.keep_events(part.time <= moment)
-        if len(past):
-            yield mastery_table(predictor, past, moment, all_concepts)
+    pasts = (
+        part if at is None or part.time is None else part.keep_events(part.time <= moment)
+        for part in log.parts()
+    )
+    return (mastery_table(predictor, past, moment, all_concepts) for past in pasts if len(past))
+
+
+def rolled_up(tables: Iterable[pl.DataFrame], tree: Tree) -> Iterator[pl.DataFrame]:
+    """The tree is refused only if it names no concept of any part."""
+    named, found = nodes_by_concept(tree).keys(), False
+    for table in tables:
+        if not named.isdisjoint(table["concept"].unique()):
+            found = True
+            yield roll_up(table, tree)
+    if not found:
+        raise InputError(NO_CONCEPT_NAMED)
 
 
 def mastery_table(predictor: Predictor, log: Log, moment: float, all_concepts: bool) -> pl.DataFrame:

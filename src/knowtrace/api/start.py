@@ -16,7 +16,7 @@ from knowtrace.data.vocabulary import Vocabulary
 from knowtrace.models.config import Config, GradientConfig
 from knowtrace.models.registry import AnyModel
 from knowtrace.training.loop import epoch_events
-from knowtrace.training.stream import Encoder, sample
+from knowtrace.training.stream import Encoder, sample, worth_reading
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +25,7 @@ class Start:
     vocabulary: Vocabulary
     new: Mask  # [events]: the answers to learn from
     held: Mask  # [learners]: those who validate
+    learners: Ints  # those who are read in an epoch
     folds: Ints  # [learners], and 0 for those who validate
     # Of an epoch, and estimated where only a sample was posed:
     answers: int
@@ -42,10 +43,10 @@ class Start:
     ) -> Start:
         new = new_answers(log, start_from)
         held = recipe.validation_learners(log, new, seed)
-        learners = np.flatnonzero(~held)
-        by_gradient = isinstance(config, GradientConfig)
+        counts = log.count(new)
+        learners = worth_reading(log, np.flatnonzero(~held), counts)
         # A model that is fitted in one go has no later steps to see the others in.
-        sampled = sample(log, learners, seed) if by_gradient else learners
+        sampled = sample(log, learners, seed) if isinstance(config, GradientConfig) else learners
         earlier = start_from.predictor if start_from else None
         vocabulary = earlier.vocabulary if earlier else Vocabulary.empty(log.take_learners(sampled))
         vocabulary, config = for_training(vocabulary.grown(log, ~held), config, log.bank, fresh=not earlier)
@@ -58,7 +59,6 @@ class Start:
         if earlier:
             inherit(network, earlier.model)
         network.prepare(training)
-        counts = log.count(new)
         scale = counts[learners].sum() / max(counts[sampled].sum(), 1)
         size = epoch_events(training, config.run_length)
         return cls(
@@ -66,6 +66,7 @@ class Start:
             vocabulary,
             new,
             held,
+            learners,
             folds,
             round(scale * len(training.answers)),
             round(scale * size),

@@ -13,11 +13,11 @@ import polars as pl
 
 from knowtrace.api.devices import choose_device
 from knowtrace.api.forecast import forecast, hidden_events
-from knowtrace.api.mastery import mastery_tables
+from knowtrace.api.mastery import mastery_tables, rolled_up
 from knowtrace.api.questions import NO_CONTENT, informed, question_vectors
 from knowtrace.api.storage import Provenance, read_model, write_model
 from knowtrace.data.content.bank import QuestionBank
-from knowtrace.data.content.tree import Tree, roll_up
+from knowtrace.data.content.tree import Tree
 from knowtrace.data.encoding import encode
 from knowtrace.data.log import Floats, Log, Mask
 from knowtrace.data.reading import read_log
@@ -93,8 +93,9 @@ class Tracer:
 
     def _answered_parts(self, log: Log) -> Iterator[tuple[Log, Floats, Mask]]:
         predictor = self.knowing(log).predictor
+        vocabulary = predictor.vocabulary.for_parts_of(log)
         for part in log.parts():
-            histories, queries = encode(part, predictor.vocabulary)
+            histories, queries = encode(part, vocabulary)
             yield part, predictor.answer(histories, queries), queries.items.cold()
 
     def predict(self, log: Source) -> pl.DataFrame:
@@ -103,10 +104,12 @@ class Tracer:
 
     def predict_parts(self, log: Source) -> Iterator[pl.DataFrame]:
         """The rows of `predict`, some learners at a time, for a table that would not fit in memory."""
-        for part, p, cold in self._answered_parts(self.read_log(log)):
-            yield part.to_frame().select(
+        return (
+            part.to_frame().select(
                 "learner", "question", "concepts", "correct", p=pl.Series(p), cold=pl.Series(cold)
             )
+            for part, p, cold in self._answered_parts(self.read_log(log))
+        )
 
     def forecast(
         self, log: Source, observed: float | None = None, *, accumulative: bool = False
@@ -186,8 +189,8 @@ class Tracer:
         parents = model.tree if tree is True else tree
         if tree is not False and not parents:
             raise InputError("There is no concept tree. Give routes in --questions, or give --concept-tree.")
-        for table in mastery_tables(model.predictor, events, learner, at, all_concepts):
-            yield roll_up(table, parents) if parents else table
+        tables = mastery_tables(model.predictor, events, learner, at, all_concepts)
+        return rolled_up(tables, parents) if parents else tables
 
     def start(self) -> Learner:
         """A new learner, to follow live."""

@@ -126,9 +126,11 @@ def check_output(out: Path, *inputs: str | None) -> None:
     check_not_an_input(out, *inputs)
 
 
-def read_aloud(read: Callable[..., "Log"], log: str, reading: Reading, last: int | None = None) -> "Log":
+def read_aloud(
+    read: Callable[..., "Log"], log: str, reading: Reading, last: int | None = None, notes: bool = True
+) -> "Log":
     """Reads a log, and says on standard error what was merged, skipped or assumed."""
     events = read(log, **reading)
-    for note in events.notes:
+    for note in events.notes if notes else ():
         print(f"Note: {note}", file=sys.stderr)
     return events.last(last) if last else events

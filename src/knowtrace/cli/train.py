@@ -66,13 +66,13 @@ def train(
 
     team = Team.joined() if launched_together() else ALONE
     team.once(lambda: check_destination(out))
-    earlier = load(start_from, team.own_device(device)) if start_from else None
-    in_settings = settings.pop("model", None)
-    name = str(model or in_settings or (earlier.name if earlier else DEFAULT_MODEL))
-    settings = checked_settings(name, settings, epochs)
-
-    events = read_aloud(earlier.read_log if earlier else read_log, log, reading, last)
-    split = hold_out(events, test, test_fold, test_since, seed)
+    with team.sharing_mistakes():
+        earlier = load(start_from, team.own_device(device)) if start_from else None
+        in_settings = settings.pop("model", None)
+        name = str(model or in_settings or (earlier.name if earlier else DEFAULT_MODEL))
+        settings = checked_settings(name, settings, epochs)
+        events = read_aloud(earlier.read_log if earlier else read_log, log, reading, last, team.leads)
+        split = hold_out(events, test, test_fold, test_since, seed)
     tracer = fit(
         split.training,
         name,

@@ -86,6 +86,13 @@ class Batcher:
             groups.append(Group(members, np.arange(runs + 1) * longest // runs))
         return groups if rng is None else [groups[place] for place in rng.permutation(len(groups))]
 
+    def asking_runs(self, group: Group) -> int:
+        """How many of a group's runs hold a query."""
+        first, lengths = self.first_slot[group.learners], self.lengths[group.learners]
+        ends = first[:, None] + np.minimum(lengths[:, None], group.cuts[1:])
+        so_far = np.searchsorted(self.slots, ends, "right").sum(axis=0)
+        return int(np.count_nonzero(np.diff(so_far, prepend=np.searchsorted(self.slots, first).sum())))
+
     def batches(self, group: Group, device: torch.device = CPU) -> Iterator[Batch]:
         """A group's runs in order. Learners whose history has ended drop off the bottom."""
         answered, asked = (self.resident(part.items, device) for part in (self.histories, self.queries))

@@ -174,10 +174,20 @@ class Vocabulary:
 
     def adapted(self, log: Log) -> Log:
         """The log with concepts and tied times as this vocabulary understands them."""
-        if self.clock_has_seconds and log.time is not None and not log.clock_has_seconds:
-            # One or two times cannot show that the clock has changed, as when a single quiz is predicted.
-            log = replace(log, clock_has_seconds=len(np.unique(log.time)) <= 2)
+        if self.lends_seconds(log):
+            log = replace(log, clock_has_seconds=True)
         return with_question_concepts(log) if self.questions_are_concepts else self.with_listed_concepts(log)
+
+    def lends_seconds(self, log: Log) -> bool:
+        """One or two times cannot show that the clock has changed, as when a single quiz is predicted."""
+        if not self.clock_has_seconds or log.time is None or log.clock_has_seconds:
+            return False
+        first, last = log.time.min(initial=np.inf), log.time.max(initial=-np.inf)
+        return not ((first < log.time) & (log.time < last)).any()
+
+    def for_parts_of(self, log: Log) -> Vocabulary:
+        """To encode a log's parts with, so that the whole decides what tied times mean."""
+        return self if self.lends_seconds(log) else replace(self, clock_has_seconds=False)
 
     def listed_concepts(self, question: str | None) -> list[str]:
         """The concepts that the bank gives to a cold question."""

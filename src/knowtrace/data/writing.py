@@ -31,13 +31,15 @@ def write_parts(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str]) ->
     """Writes one or more frames as one table, holding one at a time, and gives the number of rows."""
     path = Path(path)
     suffix = table_suffix(path)
+    rest = iter(frames)
+    first = next(rest)  # before any folder is made, since making it may show the user's mistake
     with replacing(path) as file:
         if suffix == ".parquet":
-            return write_row_groups(iter(frames), file)
+            return write_row_groups(first, rest, file)
         rows = 0
         packed = path.suffix.lower() == ".gz"
         with gzip.GzipFile("", "wb", 6, file, mtime=0) if packed else nullcontext(file) as stream:
-            for place, frame in enumerate(frames):
+            for place, frame in enumerate(chain([first], rest)):
                 as_text(frame).write_csv(
                     cast(IO[bytes], stream), separator=SEPARATORS[suffix], include_header=not place
                 )
@@ -45,12 +47,12 @@ def write_parts(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str]) ->
         return rows
 
 
-def write_row_groups(frames: Iterator[pl.DataFrame], file: IO[bytes]) -> int:
+def write_row_groups(first: pl.DataFrame, rest: Iterator[pl.DataFrame], file: IO[bytes]) -> int:
     from pyarrow.parquet import ParquetWriter
 
-    first, rows = next(frames), 0
+    rows = 0
     with ParquetWriter(file, first.head(0).to_arrow().schema, compression="zstd") as writer:
-        for frame in chain([first], frames):
+        for frame in chain([first], rest):
             writer.write_table(frame.to_arrow())
             rows += len(frame)
     return rows

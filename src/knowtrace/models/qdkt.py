@@ -82,7 +82,7 @@ class QDKT(Recurrent[QDKTConfig]):
         self.group.numpy()[items.question] = group_of_set[items.concept_set]
         self.group[0] = 0
         self.groups = int(self.group.max()) + 1
-        self.training_answers = len(training.answers)
+        self.training_answers = sum(len(part.answers) for part in training.with_others())
         table = self.interaction.weight.detach()
         if self.config.subwords and not table.any():  # a trained table keeps its own coordinates
             table += self.config.subwords * subword_vectors(

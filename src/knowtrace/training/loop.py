@@ -57,7 +57,7 @@ def learn(trainer: Trainer, part: Examples, rng: np.random.Generator) -> Iterato
     device = trainer.model.train().device
     batcher = Batcher(part.histories, part.queries, trainer.batch_events, trainer.config.run_length)
     groups = batcher.groups(rng)
-    steps = sum(len(group.cuts) - 1 for group in groups)
+    steps = sum(map(batcher.asking_runs, groups))
     spare = trainer.team.largest(steps) - steps
     for batch, state in interleaved(batcher, groups, device, rng):
         trainer.step(batch, state, torch.from_numpy(part.answers[batch.queries]).float())

@@ -16,6 +16,11 @@ from knowtrace.training.team import Team
 SAMPLE_PARTS = 8  # the most that a gradient model's `prepare` holds at once
 
 
+def worth_reading(log: Log, learners: Ints, answers: Ints) -> Ints:
+    """Of a large log, only those with `answers` to learn from. They may be few, when training goes on."""
+    return learners if len(part_bounds(log.lengths[learners])) == 1 else learners[answers[learners] > 0]
+
+
 def sample(log: Log, learners: Ints, seed: int) -> Ints:
     """All the learners or, of a large log, a seeded choice."""
     shuffled = np.random.default_rng(seed).permutation(learners)
@@ -33,10 +38,15 @@ class Encoder:
     folds: Ints  # [learners]
     posed: Callable[[Examples], Examples]
 
+    @cached_property
+    def for_parts(self) -> Vocabulary:
+        return self.vocabulary.for_parts_of(self.log)
+
     def __call__(self, learners: Ints) -> Examples:
         part = self.log.take_learners(learners)
         wanted = self.wanted[spans(self.log.offsets[learners], part.lengths)]
-        return self.posed(Examples.of(part, self.vocabulary, wanted, self.folds[learners]))
+        examples = Examples.of(part, self.for_parts, wanted, self.folds[learners])
+        return self.posed(examples) if len(learners) else examples  # a process may be left with no one
 
     def parts(self, learners: Ints) -> Iterator[Examples]:
         bounds = part_bounds(self.log.lengths[learners])

@@ -7,7 +7,9 @@ from __future__ import annotations
 
 import atexit
 import os
-from collections.abc import Callable, Iterable
+import warnings
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar, cast
@@ -72,6 +74,22 @@ class Team:
             raise outcome[0]
         return cast("T", outcome[0])
 
+    @contextmanager
+    def sharing_mistakes(self) -> Iterator[None]:
+        """Work of every process. A mistake that one of them finds, such as a missing file, stops them all."""
+        if self.size == 1:
+            yield
+            return
+        own, found = None, [None] * self.size
+        try:
+            yield
+        except InputError as error:
+            own = str(error)
+        distributed.all_gather_object(found, own)
+        for rank, mistake in enumerate(found):
+            if mistake is not None:
+                raise InputError(mistake if all(found) else f"In process {rank}: {mistake}")
+
     def follow(self, tensors: Iterable[Tensor]) -> None:
         """Gives each process's tensors the values of the lead's."""
         for tensor in tensors if self.size > 1 else ():
@@ -91,6 +109,8 @@ class Team:
         """The module, with gradients that are the mean of all processes'."""
         if self.size == 1:
             return objective
+        # Older PyTorch has only this name, and the strides that differ are those of axes of length one.
+        warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated|Grad strides do not match")
         # All start from the lead's model, and no step changes a buffer.
         return nn.parallel.DistributedDataParallel(
             objective, init_sync=False, broadcast_buffers=False, find_unused_parameters=True

@@ -72,13 +72,13 @@ class Trainer:
         if not len(answers):
             with torch.no_grad():
                 self.model.advance(events, state)
-            return self.idle()
+            return
         events = replace(events, items=self.partly_hidden(events.items))
         targets = replace(targets, items=self.partly_hidden(targets.items))
         with products_in_tf32(switched_on("tf32", self.device)):
             backward = self.backward if self.replays is None else self.replayed_backward
             backward(events, targets, state, sent(answers, self.device))
-        return self.descend()
+        self.descend()
 
     def backward(self, events: Events, targets: Targets, state: State, answers: Tensor) -> None:
         # Every answer weighs the same, however full its batch.
@@ -109,9 +109,8 @@ class Trainer:
 
     def idle(self) -> None:
         """A process with nothing to learn from still takes the step that the others take."""
-        if self.team.size > 1:
-            self.objective(None).backward()
-            self.descend()
+        self.objective(None).backward()
+        self.descend()
 
     def descend(self) -> None:
         # Unlike the loss, the gradient is the same in every process, so all stop together.

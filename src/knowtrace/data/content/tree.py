@@ -18,6 +18,7 @@ Tree = Mapping[str, str]
 DEEPEST = 50
 PATH_SEPARATOR = ":"  # in the name of a node
 ROUTE_SEPARATOR = "----"  # between the nodes of a route
+NO_CONCEPT_NAMED = "The tree names none of the log's concepts. Check how both spell them."
 
 
 def read_tree(path: str | PathLike[str]) -> dict[str, str]:
@@ -125,7 +126,7 @@ def routes(tree: Tree, concepts: Iterable[str]) -> pl.DataFrame:
         for node in way_up(tree, start)
     ]
     if not rows:
-        raise InputError("The tree names none of the log's concepts. Check how both spell them.")
+        raise InputError(NO_CONCEPT_NAMED)
     return pl.DataFrame(rows, dict.fromkeys(("concept", "node", "parent"), pl.String), orient="row").unique()
 
 

@@ -46,6 +46,9 @@ class Trust(nn.Module):
     def count(self, names: Ints) -> None:
         self.answers += torch.from_numpy(np.bincount(names, minlength=len(self.answers)))
         self.answers[0] = 0
+
+    def give_rows(self) -> None:
+        """Call it when all is counted, since a row is never taken back."""
         taken = int(self.row.max())
         waiting = torch.argsort(self.answers, descending=True, stable=True)
         waiting = waiting[(self.row[waiting] == 0) & (waiting > 0)][: self.rows - 1 - taken]

@@ -111,6 +111,8 @@ class HistKT(Model[HistKTConfig, Known]):
                     kind_and_logit, part.histories, part.queries, self.config.run_length
                 ).T
                 fit_difficulties(self.history, part, kinds.astype(np.int64), logits)
+        self.questions.give_rows()
+        self.concepts.give_rows()
         if first_time:
             full = features(self.history, training.queries.select(sample))
             self.regression.fit(self.scaler.fit(full, used), answers(sample))
