@@ -302,4 +302,4 @@ def test_train_takes_the_file_that_tune_writes(answers, tmp_path, command):
     training = "train", answers, "--config", config, "--test", 0.2, "--out", tmp_path / "model", "--json"
     trained = command(*training).json
     assert (trained["model"], trained["validation"]["auc"]) == ("elo", best["score"])
-    assert "ends in .json" in command(*arguments, "--out", tmp_path / "best.toml", status=2).err
+    assert "must end in .json" in command(*arguments, "--out", tmp_path / "best.toml", status=2).err

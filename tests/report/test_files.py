@@ -51,11 +51,11 @@ def test_anonymise_leaves_no_id_and_changes_no_figure(run, data_of, tmp_path):
         (["--anonymise", "--key", "answers.csv"], "overwritten"),
         (["--views", "class,pupils"], "The views are"),
         (["--learner", "nobody"], "'nobody'"),
-        (["--tree", "absent.csv"], "absent.csv"),
-        (["--tree", "answers.csv"], "two columns"),
-        (["--tree", "list.json"], "each name its parent"),
-        (["--tree", "strangers.json"], "none of the log's concepts"),
-        (["--tree", "twice.json"], "two parents"),
+        (["--concept-tree", "absent.csv"], "absent.csv"),
+        (["--concept-tree", "answers.csv"], "two columns"),
+        (["--concept-tree", "list.json"], "each name its parent"),
+        (["--concept-tree", "strangers.json"], "none of the log's concepts"),
+        (["--concept-tree", "twice.json"], "two parents"),
     ],
 )
 def test_mistakes_are_named_and_write_nothing(run, tmp_path, words, message):
@@ -89,6 +89,14 @@ def test_no_output_replaces_the_concept_tree(run, command, tmp_path, words, name
     (tree := tmp_path / name).write_text(text)
     assert "overwritten" in command(*words.split(), name, "--concept-tree", name, status=2).err
     assert tree.read_text() == text
+
+
+@pytest.mark.parametrize("source", ["answers.csv", "converted"])
+def test_the_tree_comes_from_concept_tree(run, command, log, data_of, tmp_path, source):
+    command("convert", "answers.csv", "--out", "converted")
+    write_table(pl.DataFrame({"concept": log.concept_names, "parent": "everything"}), "tree.csv")
+    command("report", "model", source, "--concept-tree", "tree.csv", "--views", "content", "--out", "r.html")
+    assert "everything" in str(data_of((tmp_path / "r.html").read_text(encoding="utf-8")))
 
 
 def test_chosen_learners_and_views(run, data_of, tmp_path):

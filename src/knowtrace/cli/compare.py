@@ -14,6 +14,8 @@ from knowtrace.cli.options import (
     LogArgument,
     Reading,
     Seed,
+    check_output,
+    files_read,
     gather_settings,
     read_aloud,
     reads_log,
@@ -53,7 +55,7 @@ def compare(
     if plot:
         from knowtrace.report import plots
 
-        plots.image_suffix(plot)
+        check_output(plot, *files_read(log, reading), suffixes=plots.IMAGE_SUFFIXES)
     comparison = knowtrace.compare(
         read_aloud(knowtrace.read_log, log, reading),
         models,

@@ -3,10 +3,9 @@
 import functools
 import inspect
 import json
-import os
 import sys
 import tomllib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
@@ -102,27 +101,12 @@ def files_read(log: str, reading: Reading) -> tuple[str | None, ...]:
     return log, reading.get("questions"), reading.get("concept_tree")
 
 
-def check_not_an_input(out: Path, *inputs: str | None) -> None:
-    """Refuses a file that would replace an input, or be read as part of one next time."""
-    from knowtrace.data.reading.reader import input_files
+def check_output(out: Path, *inputs: str | None, suffixes: Sequence[str] = ()) -> None:
+    """Refuses, before any work, a file that cannot or must not be written. By default it is a table."""
+    from knowtrace.data.reading.reader import check_not_an_input
+    from knowtrace.data.writing import TABLE_SUFFIXES, checked_suffix
 
-    for name in filter(None, inputs):
-        source = Path(os.path.realpath(os.path.expanduser(name)))  # noqa: PTH111  (leaves an unknown ~name)
-        if source in (out.resolve(), out.resolve().parent) or out.resolve().match(
-            str(source).replace("**/", "")
-        ):
-            raise InputError(
-                f"--out {out} would be overwritten or read as part of {name}. Choose another name."
-            )
-        if out.exists() and any(out.samefile(file) for file in input_files(name)):
-            raise InputError(f"--out {out} is also an input, and would be overwritten. Choose another name.")
-
-
-def check_output(out: Path, *inputs: str | None) -> None:
-    """Refuses, before any work, a table that cannot or must not be written."""
-    from knowtrace.data.writing import table_suffix
-
-    table_suffix(out)
+    checked_suffix(out, suffixes or TABLE_SUFFIXES)
     check_not_an_input(out, *inputs)
 
 

@@ -13,7 +13,6 @@ from knowtrace.cli.options import (
     LogArgument,
     ModelArgument,
     Reading,
-    check_not_an_input,
     check_output,
     files_read,
     read_aloud,
@@ -31,10 +30,6 @@ def report(
     out: Annotated[Path, typer.Option(metavar="FILE.html", help="The page to write.")],
     group: Annotated[
         str | None, typer.Option(metavar="COLUMN", help="The column with each learner's class or group.")
-    ] = None,
-    tree: Annotated[
-        Path | None,
-        typer.Option(metavar="FILE", help="A concept tree: a table of concept and parent, or JSON."),
     ] = None,
     anonymise: Annotated[
         bool, typer.Option("--anonymise", help="Replace learners' ids by random numbers.")
@@ -58,22 +53,25 @@ def report(
     reading: Reading,
 ) -> None:
     """Write one page, which works offline, on the class, each learner, the questions and the model."""
-    inputs = *files_read(log, reading), None if tree is None else str(tree)
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"--out {out} must end in .html.")
-    check_not_an_input(out, *inputs)
+    inputs = files_read(log, reading)
+    check_output(out, *inputs, suffixes=[".html", ".htm"])
     if key is not None:
         if not anonymise:
             raise InputError("--key lists the numbers that --anonymise gives, so it needs --anonymise.")
         check_output(key, *inputs)
 
     from knowtrace.data.content.tree import read_tree
+    from knowtrace.data.mapped import is_mapped
+    from knowtrace.data.reading.sources import expanded
     from knowtrace.data.writing import write_table
     from knowtrace.report import Report
     from knowtrace.report.document import check_views
     from knowtrace.report.people import groups_in_file
 
     check_views(chosen := [view.strip() for view in views.split(",")])
+    tree = reading.get("concept_tree")
+    if tree and is_mapped(expanded(log)):
+        del reading["concept_tree"]  # a converted log takes no further files, but its report does
     tracer = knowtrace.load(model, device)
     events = read_aloud(tracer.read_log, log, reading, last)
     made = Report(

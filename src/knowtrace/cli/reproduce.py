@@ -14,7 +14,6 @@ from knowtrace.cli.options import (
     LogArgument,
     Reading,
     Seed,
-    check_not_an_input,
     files_read,
     gather_settings,
     read_aloud,
@@ -63,6 +62,7 @@ def reproduce(
     reading: Reading,
 ) -> None:
     """Run one of a paper's experiments, beside its published figures. Run it again to resume."""
+    from knowtrace.data.reading.reader import check_not_an_input
     from knowtrace.reproduce import experiments
 
     experiments.experiment_named(paper, experiment)

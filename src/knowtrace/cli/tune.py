@@ -1,6 +1,5 @@
 """`tune`."""
 
-import os
 from pathlib import Path
 from typing import Annotated
 
@@ -16,7 +15,7 @@ from knowtrace.cli.options import (
     LogArgument,
     Reading,
     Seed,
-    check_not_an_input,
+    check_output,
     checked_settings,
     files_read,
     gather_settings,
@@ -25,7 +24,6 @@ from knowtrace.cli.options import (
 )
 from knowtrace.cli.output import METRICS, cell, print_json, print_table
 from knowtrace.cli.studies import Ray, RayCpus
-from knowtrace.errors import InputError
 from knowtrace.models import DEFAULT_MODEL
 
 
@@ -64,7 +62,7 @@ def tune(
     """Search a model's settings on validation learners. Those given with --set stay fixed."""
     settings = checked_settings(model, gather_settings(None, assignments), epochs)
     if out:
-        check_settings_file(out, *files_read(log, reading))
+        check_output(out, *files_read(log, reading), suffixes=[".json"])
     tuning = knowtrace.tune(
         read_aloud(knowtrace.read_log, log, reading),
         model,
@@ -98,13 +96,3 @@ def tune(
     if out:
         print(f"Wrote {out}, for train --config.")
     return None
-
-
-def check_settings_file(out: Path, *inputs: str | None) -> None:
-    """Refuses, before the search, a file that could not take its result."""
-    if out.suffix.lower() != ".json" or out.is_dir():
-        raise InputError(f"--out {out} must be a file whose name ends in .json.")
-    check_not_an_input(out, *inputs)
-    folder = next(path for path in out.absolute().parents if path.exists())
-    if not (folder.is_dir() and os.access(folder, os.W_OK)):
-        raise InputError(f"Cannot write --out {out}: {folder} is not a writable folder.")

@@ -3,7 +3,7 @@
 import gzip
 import os
 import shutil
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from itertools import chain
 from pathlib import Path
@@ -19,6 +19,7 @@ CONCEPT_SEPARATOR = "~~"  # DataShop's. Real concept names contain commas, semic
 # Text that a spreadsheet would run gets an apostrophe. So does text that already looks guarded,
 # which lets reading take exactly one off.
 FORMULA = r"('*[=+\-@\t\r])"
+TABLE_SUFFIXES = (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet")
 SEPARATORS = {".csv": ",", ".tsv": "\t"}
 
 
@@ -30,7 +31,7 @@ def write_table(frame: pl.DataFrame, path: str | os.PathLike[str]) -> None:
 def write_parts(frames: Iterable[pl.DataFrame], path: str | os.PathLike[str]) -> int:
     """Writes one or more frames as one table, holding one at a time, and gives the number of rows."""
     path = Path(path)
-    suffix = table_suffix(path)
+    suffix = checked_suffix(path, TABLE_SUFFIXES).removesuffix(".gz")
     rest = iter(frames)
     first = next(rest)  # before any folder is made, since making it may show the user's mistake
     with replacing(path) as file:
@@ -58,13 +59,21 @@ def write_row_groups(first: pl.DataFrame, rest: Iterator[pl.DataFrame], file: IO
     return rows
 
 
-def table_suffix(path: Path) -> str:
-    """The format that `write_table` would use. Call it before long work, to refuse a bad name early."""
-    name = path.name.lower()
-    for suffix in (".csv", ".tsv", ".csv.gz", ".tsv.gz", ".parquet"):
-        if name.endswith(suffix):
-            return suffix.removesuffix(".gz")
-    raise InputError(f"Cannot write {path}: the name must end in .csv, .tsv, .csv.gz, .tsv.gz or .parquet.")
+def checked_suffix(path: Path, suffixes: Sequence[str]) -> str:
+    """How the name of a file ends. Call it before long work, to refuse early one that cannot be written."""
+    suffix = next(filter(path.name.lower().endswith, suffixes), None)
+    if suffix is None:
+        choices = " or ".join(filter(None, (", ".join(suffixes[:-1]), suffixes[-1])))
+        raise InputError(f"Cannot write {path}: the name must end in {choices}.")
+    try:
+        if path.is_dir():
+            raise InputError(f"Cannot write {path}: it is a folder. Give the name of a file.")
+        folder = next(filter(Path.exists, Path(os.path.realpath(path)).parents))
+    except OSError as error:
+        raise unwritable(path, error) from error
+    if not (folder.is_dir() and os.access(folder, os.W_OK)):
+        raise InputError(f"Cannot write {path}: {folder} is not a writable folder.")
+    return suffix
 
 
 @contextmanager

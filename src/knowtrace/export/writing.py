@@ -7,18 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from knowtrace.api.tracer import Tracer
-from knowtrace.data.writing import replacing
+from knowtrace.data.writing import checked_suffix, replacing
 from knowtrace.errors import InputError, install_advice
 from knowtrace.export.step import Step
 
 TOLERANCE = 1e-4
 MOST_BYTES = 2**31  # of one ONNX file
-
-
-def check_name(path: Path) -> None:
-    """A saved model has no such file, so none of its own can be overwritten."""
-    if path.suffix.lower() != ".onnx" or path.is_dir():
-        raise InputError(f"Cannot write {path}: give the name of a file that ends in .onnx.")
 
 
 def export_onnx(tracer: Tracer, path: str | PathLike[str]) -> dict[str, Any]:
@@ -27,7 +21,7 @@ def export_onnx(tracer: Tracer, path: str | PathLike[str]) -> dict[str, Any]:
     Gives `out`, `model`, the file's `bytes`, and the largest `difference` in a probability that was seen.
     """
     path = Path(path)
-    check_name(path)
+    checked_suffix(path, [".onnx"])  # a saved model has no such file, so none of its own is overwritten
     step = Step(tracer.predictor)
     if sum(value.nbytes for value in (*step.parameters(), *step.buffers())) >= MOST_BYTES:
         raise step.refusal("it is larger than the 2 GB that an ONNX file holds", "train a narrower one")

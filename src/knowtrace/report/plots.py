@@ -18,7 +18,7 @@ import polars as pl
 import polars.selectors as cs
 import vl_convert
 
-from knowtrace.data.writing import replacing
+from knowtrace.data.writing import checked_suffix, replacing
 from knowtrace.errors import InputError
 
 Chart = Any  # Altair has a class for each way of combining charts
@@ -34,6 +34,7 @@ THEME = {
     "legend": {"orient": "top", "labelFontSize": 11, "titleFontWeight": "normal", "symbolOpacity": 1},
     "title": {"anchor": "start", "fontSize": 14},
 }
+IMAGE_SUFFIXES = (".svg", ".png")
 VEGA_LITE = ".".join(alt.SCHEMA_VERSION.removeprefix("v").split(".")[:2])
 WHOLE_NUMBERS = {"tickMinStep": 1, "format": ",d", "labelExpr": "datum.value % 1 ? '' : datum.label"}
 WIDTH, HEIGHT, ROW_HEIGHT = 420, 260, 22
@@ -256,18 +257,10 @@ def specification(chart: Chart) -> dict[str, Any]:
     return spec | {"config": THEME | spec.get("config", {}) | {"view": THEME["view"]}}
 
 
-def image_suffix(path: str | PathLike[str]) -> str:
-    """The format that `save` would use. Call it before long work, to refuse a bad name early."""
-    suffix = Path(path).suffix.lower()
-    if suffix not in (".svg", ".png"):
-        raise InputError(f"Cannot write {path}: the name of a plot must end in .svg or .png.")
-    return suffix
-
-
 def save(chart: Chart, path: str | PathLike[str]) -> None:
     """Writes SVG or PNG, as the name ends. It needs no browser and no network."""
     spec = specification(chart)
-    if image_suffix(path) == ".svg":
+    if checked_suffix(Path(path), IMAGE_SUFFIXES) == ".svg":
         image = vl_convert.vegalite_to_svg(spec, vl_version=VEGA_LITE).encode()
     else:
         image = vl_convert.vegalite_to_png(spec, vl_version=VEGA_LITE, scale=2)

@@ -24,7 +24,7 @@ from knowtrace.data.reading.converted import LACKS_EXTRAS, read_converted
 from knowtrace.data.reading.exports import unfold_export
 from knowtrace.data.reading.joining import Plain, joined
 from knowtrace.data.reading.options import ROLES, Settings, settings_of
-from knowtrace.data.reading.sources import expanded, find_files, read_source
+from knowtrace.data.reading.sources import expanded, find_files, read_source, would_find
 from knowtrace.data.reading.table import FILE, ROW, Table, listed, quoted
 from knowtrace.errors import InputError
 
@@ -108,6 +108,17 @@ def input_files(source: str) -> list[Path]:
         return list(named.folder.glob("*")) if named.checksums else []
     published = publication_of(source)
     return [file for file in published.files if file.exists()] if published else find_files(source)
+
+
+def check_not_an_input(out: Path, *inputs: str | None) -> None:
+    """Refuses an output that would replace an input, or be read as part of one next time."""
+    target = Path(os.path.realpath(out))
+    for name in filter(None, inputs):
+        source = Path(os.path.realpath(expanded(name)))
+        if source == target or would_find(name, out) or (source == target.parent and is_mapped(source)):
+            raise InputError(f"{out} would be overwritten or read as part of {name}. Choose another name.")
+        if out.exists() and any(out.samefile(file) for file in input_files(name)):
+            raise InputError(f"{out} is also an input, and would be overwritten. Choose another name.")
 
 
 def plain(table: Table, given: Settings, bank: Bank | None, require_answers: bool) -> Plain:

@@ -13,6 +13,7 @@ import re
 import zipfile
 import zlib
 from contextlib import suppress
+from fnmatch import fnmatchcase
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -59,8 +60,7 @@ def find_files(source: str | os.PathLike[str], but: object = None) -> list[Path]
         raise InputError("The file name is empty.")
     path = expanded(source)
     if path.is_dir():
-        found = [file for file in path.iterdir() if SUFFIXES & {suffix.lower() for suffix in file.suffixes}]
-        found = [file for file in found if not file.name.startswith((".", "~$"))]
+        found = list(filter(is_table_name, path.iterdir()))
     elif path.exists():
         return [path]
     else:
@@ -71,6 +71,30 @@ def find_files(source: str | os.PathLike[str], but: object = None) -> list[Path]
         problem = "the folder holds no CSV, Parquet, JSON or Excel file" if path.is_dir() else "no such file"
         raise InputError(f"{source}: {problem}.")
     return sorted(found, key=lambda file: re.sub(r"\d+", lambda number: number[0].zfill(20), str(file)))
+
+
+def is_table_name(file: Path) -> bool:
+    return not (SUFFIXES.isdisjoint(map(str.lower, file.suffixes)) or file.name.startswith((".", "~$")))
+
+
+def would_find(source: str, file: Path) -> bool:
+    """Whether `find_files` would give a file once it is written, by its own name or the one it links to."""
+    path = Path(os.path.realpath(expanded(source)))
+    names = Path(os.path.realpath(file)), Path(os.path.realpath(file.parent), file.name)
+    if os.path.isdir(path):  # noqa: PTH112  (never raises)
+        return any(name.parent == path and is_table_name(name) for name in names)
+    return path in names or (
+        not os.path.lexists(path) and any(fits(name.parts, path.parts) for name in names)
+    )
+
+
+def fits(parts: tuple[str, ...], pattern: tuple[str, ...]) -> bool:
+    """As `glob` matches, where `**` stands for any number of folders."""
+    if not parts or not pattern:
+        return parts == pattern
+    if pattern[0] == "**":
+        return any(fits(parts[skipped:], pattern[1:]) for skipped in range(len(parts) + 1))
+    return (parts[0] == pattern[0] or fnmatchcase(parts[0], pattern[0])) and fits(parts[1:], pattern[1:])
 
 
 def read_source(source: Any, options: Settings) -> Table:
