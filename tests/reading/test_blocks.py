@@ -128,6 +128,8 @@ def test_ids_that_share_a_slot_stay_apart(shrink):
     for _ in range(30):
         cells = names.gather(rng.integers(len(names), size=40)).slice(3)
         assert number(cells).cast(pl.String).to_list() == cells.to_list()
+    in_runs = cells.gather(np.repeat(np.arange(len(cells)), 50))
+    assert number(in_runs).cast(pl.String).to_list() == in_runs.to_list()
 
 
 PEAK = """

@@ -57,16 +57,18 @@ def encode(values: pl.Series) -> Coded:
         ones = values == "1"
         if (ones | (values == "0")).sum() == len(values):
             return Coded(ones.cast(pl.Int8).to_numpy(), pl.Series(["0", "1"]))
-    if len(values) > 1000 and values.dtype == pl.String and has_runs(values):
-        runs = values.rle().struct  # such as learners in a sorted file: each run is hashed once
-        if len(runs.field("len")) < len(values) / 4:
-            firsts = hashed(runs.field("value"))
-            return Coded(np.repeat(firsts.codes, runs.field("len").to_numpy()), firsts.values)
+    if values.dtype == pl.String and (runs := runs_of(values)):
+        firsts = hashed(runs[0])
+        return Coded(np.repeat(firsts.codes, runs[1]), firsts.values)
     return hashed(values)
 
 
-def has_runs(values: pl.Series) -> bool:
-    return len(values.head(1000).rle()) < 100
+def runs_of(values: pl.Series) -> tuple[pl.Series, Ints] | None:
+    """Each run's value and length, where runs are long: learners in a sorted file are then hashed once."""
+    if len(values) <= 1000 or len(values.head(1000).rle()) >= 250:
+        return None
+    lengths, firsts = values.rle().struct.unnest()
+    return (firsts, lengths.to_numpy()) if len(firsts) < len(values) / 4 else None
 
 
 def hashed(values: pl.Series) -> Coded:

@@ -8,7 +8,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from knowtrace.data.reading.arrays import BLOCK, MANY_ROWS
-from knowtrace.data.reading.cells import as_text, fresh_categories
+from knowtrace.data.reading.cells import as_text, fresh_categories, runs_of
 from knowtrace.data.reading.columns import USUAL_NAMES
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.stacking import stacked
@@ -44,6 +44,8 @@ class Numbering:
     def numbers(self, cells: pl.Series) -> pl.Series:
         text = cells if cells.dtype == pl.String else as_text(cells)
         text = text.fill_null("") if text.has_nulls() else text
+        if runs := runs_of(text):
+            return pl.Series(cells.name, np.repeat(self.numbers(runs[0]).to_numpy(), runs[1]))
         self.count += len(text)
         if self.count < MANY_ROWS or len(text) < MANY_ROWS / 1000 or len(text[0].encode()) > INLINE:
             return text.cast(self.kind).to_physical()
@@ -65,7 +67,7 @@ class Numbering:
         with self.lock:
             if (count := int(numbers.max(initial=0)) + 1) > len(self.views):
                 self.views = np.pad(self.views, ((0, count), (0, 0)), constant_values=NO_VIEW)
-            self.views[numbers] = views
+            self.views.view("V16").put(numbers, views.view("V16"))  # much faster than setting rows
             self.slots[slots_of(views)] = numbers  # last, since other threads read without the lock
 
 
