@@ -17,7 +17,7 @@ from knowtrace.data.reading.options import ROLES, Settings
 from knowtrace.data.reading.table import Table, key_of
 from knowtrace.data.times import as_iso_times, is_zoned
 
-BLOCK_BYTES = 6 * 2**20
+BLOCK_BYTES = 12 * 2**20
 WHOLE, DECIMAL, ISO = r"^[0-9]+$", r"^[0-9]+(\.[0-9]+)?$", r"^[12][09][0-9]{2}-[0-9]{2}-[0-9]{2}"
 
 Types = dict[str, Any]  # by column; those left out are text
