@@ -1,4 +1,4 @@
-"""Training that is killed, interrupted or diverges."""
+"""Training that is killed, interrupted, diverges or stops early."""
 
 import os
 import signal
@@ -101,3 +101,15 @@ def test_a_loss_that_turns_nan_stops_with_advice_and_is_never_saved(command, log
     rate = ("--model", "dkt2", "--set", "learning_rate=1e30")
     assert "Lower the rate" in command("train", "answers.csv", *rate, "--out", "m", status=2).err
     assert not Path("m").exists()
+
+
+def test_a_clear_setback_ends_training_without_waiting(log):
+    def losses(setback):
+        model = kt.fit(log, "dkt", patience=2, learning_rate=0.02, setback=setback)
+        return [epoch["log_loss"] for epoch in model.provenance.training["epochs"]]
+
+    patient = losses(0)
+    first_rise = int(np.argmax(np.diff(patient) > 0)) + 1
+    assert 1 < first_rise < len(patient) - 1
+    assert losses(1e-6) == patient[: first_rise + 1]
+    assert losses(1) == patient

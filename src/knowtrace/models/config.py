@@ -56,6 +56,7 @@ class GradientConfig(Config):
 
     epochs: Count = 100
     patience: Count = 3  # epochs without a gain on validation learners
+    setback: NotNegative = 0.0  # an epoch this much worse than the best counts double; 0 turns that off
     stop_on: Literal["log_loss", "auc"] = "log_loss"
     optimiser: Literal["adamw", "soap"] = "adamw"  # SOAP takes the dense matrices, and AdamW the rest
     learning_rate: Positive = 3e-3

@@ -29,6 +29,15 @@ EpochCallback = Callable[[Epoch], None]
 class Standing:
     epochs: list[Epoch]  # from epoch 0
     stop_on: str
+    setback: float
+
+    @property
+    def waited(self) -> int:
+        """The patience used up. Once training has gained, an epoch that is clearly worse counts double."""
+        since = [epoch.cost(self.stop_on) for epoch in self.epochs[self.last_gain + 1 :]]
+        if not (self.setback and self.last_gain):
+            return len(since)
+        return len(since) + sum(cost > self.best.cost(self.stop_on) + self.setback for cost in since)
 
     @property
     def best(self) -> Epoch:

@@ -98,7 +98,7 @@ def train(
     def validated(network: AnyModel, number: int) -> Epoch:
         return team.once(lambda: validate(network, validation(), number))
 
-    standing = Standing([validated(model, 0)], config.stop_on)
+    standing = Standing([validated(model, 0)], config.stop_on, config.setback)
     best_weights = copy.deepcopy(model.state_dict())
     # A team shares each batch out, so it takes the steps that one process would.
     trainer = Trainer(model, math.ceil(batch_events / team.size), math.ceil(size / batch_events), team)
@@ -121,7 +121,7 @@ def train(
             bar.say(f"Resuming after epoch {len(standing.epochs) - 1}.")
         try:
             for number in range(len(standing.epochs), config.epochs + 1):
-                if number > standing.last_gain + config.patience:
+                if standing.waited >= config.patience:
                     break
                 bar.begin(number, standing.last_gain, standing.best.auc)
                 rng = np.random.default_rng([seed, number, team.rank])

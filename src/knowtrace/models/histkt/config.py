@@ -27,4 +27,5 @@ class HistKTConfig(ContentSettings, GradientConfig):
     batch_events: Count = 3072
     average_epochs: NotNegative = 2.0
     patience: Count = 2
+    setback: NotNegative = 3e-4  # the long average makes the curve smooth, so a rise is overfitting
     cold_rate: Share = 0.02
