@@ -7,7 +7,6 @@ import sys
 import tempfile
 import time
 from pathlib import Path
-from statistics import median
 
 import numpy as np
 from peers import peers_python, result_of
@@ -36,26 +35,31 @@ def main() -> None:
     parts = {"training": rest.keep_learners(~held), "validation": rest.keep_learners(held), "test": test}
     python = peers_python()
     with tempfile.TemporaryDirectory() as folder:
-        arrays, cache = Path(folder, "parts.npz"), str(Path(folder, "kernels"))
+        arrays = Path(folder, "parts.npz")
         np.savez(arrays, **{name: padded(part, last) for name, part in parts.items()})
         words = "train", options.data / file, "--last", last, "--test-fold", options.fold
 
-        def ours() -> dict:
-            return measured(*words, "--out", Path(folder, "model"), NUMBA_CACHE_DIR=cache)
+        def ours() -> list[dict]:
+            """A first run, with no compiled kernels, and a later one."""
+            cache = tempfile.mkdtemp(dir=folder)
+            return [measured(*words, "--out", Path(folder, "model"), NUMBA_CACHE_DIR=cache) for _ in range(2)]
 
-        first, later = ours(), [ours()]
+        pairs = [ours()]
         started = time.perf_counter()
         peer = result_of(python, "finished_peer.py", arrays)
         seconds = time.perf_counter() - started
-        later += [ours(), ours()]
+        pairs += [ours(), ours()]
 
-    usual = later[0] | {"seconds": median(run["seconds"] for run in later)}
+    first, usual = (sorted(runs, key=lambda run: run["seconds"])[1] for runs in zip(*pairs, strict=True))
     print_header("Side", "Test AUC", "Epochs", "Seconds", "Peak MB", "Times sooner")
     print_row("`xlstm`", peer["auc"], peer["epochs"], f"{seconds:.1f}", round(peer["peak_mb"]), "")
     for name, run in {"knowtrace": usual, "knowtrace, first run": first}.items():
         cells = f"{run['seconds']:.1f}", round(run["peak_mb"]), f"{seconds / run['seconds']:.1f}"
         print_row(name, run["test"]["auc"], len(run["epochs"]) - 1, *cells)
-    if seconds < TIMES_SOONER * usual["seconds"] or usual["test"]["auc"] <= peer["auc"]:
+    if (
+        seconds < TIMES_SOONER * max(first["seconds"], usual["seconds"])
+        or usual["test"]["auc"] <= peer["auc"]
+    ):
         sys.exit(f"Missed: {TIMES_SOONER} times sooner, and more accurate.")
 
 

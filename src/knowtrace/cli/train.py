@@ -2,7 +2,7 @@
 
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -84,24 +84,26 @@ def train(
         distributed=team.size > 1,
         **settings,
     )
-    if not team.leads:
-        return None
-    tracer.save(out)
-    discard_checkpoint(out)
-    record = tracer.provenance.training
-    scores = split.evaluate(tracer, fresh=earlier is None)
-    seconds = time.perf_counter() - started
-    if json:
-        return print_json({"model": name, "out": str(out), "seconds": seconds, **record, "test": scores})
-    print(f"Trained {name} on {record['events']:,} events of {record['learners']:,} learners.")
-    print(f"{record['validation_learners']:,} more were kept aside for validation.")
-    print(f"Saved in {out} after {seconds:.1f} s.")
-    if scores:
+
+    def conclude() -> None:
+        tracer.save(out)
+        discard_checkpoint(out)
+        scores = split.evaluate(tracer, fresh=earlier is None)
+        summary = {"model": name, "out": str(out), "seconds": time.perf_counter() - started}
+        (print_json if json else print_summary)({**summary, **tracer.provenance.training, "test": scores})
+
+    team.once(conclude)  # The others wait, since torchrun ends all if one fails on its way out.
+
+
+def print_summary(run: dict[str, Any]) -> None:
+    print(f"Trained {run['model']} on {run['events']:,} events of {run['learners']:,} learners.")
+    print(f"{run['validation_learners']:,} more were kept aside for validation.")
+    print(f"Saved in {run['out']} after {run['seconds']:.1f} s.")
+    if scores := run["test"]:
         print(f"\nOn held-out data ({scores['learners']:,} learners):")
         print_scores(scores)
     else:
         print(
-            f"AUC on the validation learners: {cell(record['validation']['auc'])}. "
+            f"AUC on the validation learners: {cell(run['validation']['auc'])}. "
             "For an unbiased figure, hold out learners with --test 0.2."
         )
-    return None

@@ -13,4 +13,5 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def loop(function: F) -> F:
-    return cast(F, cached(numba.njit(function, nogil=True, error_model="numpy"), function))
+    compiler = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
+    return cast(F, cached(compiler, function))
