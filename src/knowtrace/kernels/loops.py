@@ -13,5 +13,4 @@ F = TypeVar("F", bound=Callable[..., Any])
 
 
 def loop(function: F) -> F:
-    compiler = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-    return cast(F, cached(compiler, function))
+    return cast(F, cached(numba.njit(function, nogil=True, error_model="numpy"), function))
