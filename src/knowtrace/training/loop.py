@@ -100,7 +100,7 @@ def train(
 
     standing = Standing([validated(model, 0)], config.stop_on, config.setback)
     best_weights = copy.deepcopy(model.state_dict())
-    # A team shares each batch out, so it takes the steps that one process would.
+    # A team shares each batch out, so it takes about as many steps as one process would.
     trainer = Trainer(model, math.ceil(batch_events / team.size), math.ceil(size / batch_events), team)
     device = model.device
     with TrainingProgress(training.answers, config, progress and team.leads) as bar:
