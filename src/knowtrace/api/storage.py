@@ -8,7 +8,6 @@ from __future__ import annotations
 
 import hashlib
 import json
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -21,7 +20,7 @@ from pydantic import BaseModel, Field
 from knowtrace.data.content.saving import content_arrays, content_from
 from knowtrace.data.extras import Extra
 from knowtrace.data.vocabulary import Names, Vocabulary
-from knowtrace.data.writing import replacing
+from knowtrace.data.writing import check_folder, replacing
 from knowtrace.errors import InputError
 from knowtrace.evaluation.calibration import Calibration
 from knowtrace.evaluation.fingerprint import Fingerprint
@@ -66,11 +65,7 @@ class Manifest(BaseModel, frozen=True):
 
 def check_destination(folder: Path) -> None:
     """Refuses a place where a model cannot go. Call it before training, to fail early."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise InputError(f"Cannot save a model in {folder}: {existing} is a file, and a model is a folder.")
-    if not os.access(existing, os.W_OK):
-        raise InputError(f"Cannot save a model in {folder}: {existing} is not writable.")
+    check_folder(folder, "save a model in", "a model")
     manifest = folder / MANIFEST
     if manifest.exists() and not (manifest.is_file() and b"knowtrace_format" in manifest.read_bytes()):
         raise InputError(

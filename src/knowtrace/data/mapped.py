@@ -20,7 +20,7 @@ from pydantic import BaseModel, Field
 from knowtrace.data.content.bank import EMBEDDED, QuestionBank, matrix_of
 from knowtrace.data.log import NONE, Log
 from knowtrace.data.reading.arrays import on_all_cores
-from knowtrace.data.writing import new_folder, replacing
+from knowtrace.data.writing import check_folder, new_folder, replacing
 from knowtrace.errors import InputError
 
 FORMAT = 1
@@ -50,11 +50,7 @@ def is_mapped(folder: Path) -> bool:
 
 def check_destination(folder: Path) -> None:
     """Refuses a place that holds anything but a converted log. Call it before reading, to fail early."""
-    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
-    if not existing.is_dir():
-        raise InputError(f"Cannot write {folder}: {existing} is a file, and a converted log is a folder.")
-    if not os.access(existing, os.W_OK | os.R_OK):
-        raise InputError(f"Cannot write {folder}: {existing} is not writable.")
+    check_folder(folder, "write", "a converted log", os.W_OK | os.R_OK)
     if other := min(
         (path.name for path in folder.glob("*") if not OWN_NAME.fullmatch(path.name)), default=""
     ):

@@ -76,6 +76,15 @@ def checked_suffix(path: Path, suffixes: Sequence[str]) -> str:
     return suffix
 
 
+def check_folder(folder: Path, action: str, content: str, access: int = os.W_OK) -> None:
+    """Refuses a folder that can be neither made nor written in."""
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    if not existing.is_dir():
+        raise InputError(f"Cannot {action} {folder}: {existing} is a file, and {content} is a folder.")
+    if not os.access(existing, access):
+        raise InputError(f"Cannot {action} {folder}: {existing} is not writable.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[IO[bytes]]:
     """A file that takes the place of `path` only once it is complete and on disk."""
