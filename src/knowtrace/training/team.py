@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import atexit
 import os
+import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -23,10 +24,18 @@ from knowtrace.errors import InputError
 T = TypeVar("T")
 
 LONGEST_WAIT = timedelta(hours=6)  # for the lead's work on a large log. A death is noticed at once.
+LEAVING_SECONDS = 0.5
 
 
 def launched_together() -> bool:
     return "TORCHELASTIC_RUN_ID" in os.environ
+
+
+def leave() -> None:
+    # Gloo's threads need Python's lock to free the last exchange's tensors. One that asks for it while
+    # Python shuts down aborts the process, and PyTorch offers no way to wait for them.
+    time.sleep(LEAVING_SECONDS)
+    distributed.destroy_process_group()
 
 
 @dataclass(frozen=True)
@@ -46,7 +55,7 @@ class Team:
             distributed.init_process_group(
                 backend, store=attempt, rank=rank, world_size=size, timeout=LONGEST_WAIT
             )
-            atexit.register(distributed.destroy_process_group)
+            atexit.register(leave)
         return cls(distributed.get_rank(), distributed.get_world_size())
 
     @property
