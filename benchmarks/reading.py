@@ -6,6 +6,7 @@ python benchmarks/reading.py [--rows 10000000] [--repeats 3]
 import argparse
 import tempfile
 import timeit
+import uuid
 from functools import partial
 from pathlib import Path
 
@@ -31,6 +32,11 @@ def answers(rows: int) -> pl.DataFrame:
     return frame.with_columns(pl.format(name[0] + "{}", name).alias(name) for name in frame.columns[:3])
 
 
+def uuids(ids: pl.Series) -> pl.Series:
+    distinct = ids.unique()
+    return ids.replace_strict(distinct, [str(uuid.uuid5(uuid.NAMESPACE_OID, name)) for name in distinct])
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=10_000_000)
@@ -43,6 +49,9 @@ def main() -> None:
         "epoch times, grouped by learner": frame.sort("learner", maintain_order=True),
         "no times": frame.drop("time"),
         "epoch times, rows shuffled": frame.sample(fraction=1, shuffle=True, seed=0),
+        "whole numbers as ids": frame.with_columns(pl.col(frame.columns[:3]).str.slice(1)),
+        "e-mail addresses as learners": frame.with_columns(pl.col("learner") + "@example.org"),
+        "UUIDs as learners and questions": frame.with_columns(map(uuids, frame["learner", "question"])),
     }
     print(f"{arguments.rows:,} rows, {pl.thread_pool_size()} Polars threads, best of {arguments.repeats}\n")
     print("| File | `polars.read_csv` | `read_log` | Ratio |\n|---|---|---|---|")

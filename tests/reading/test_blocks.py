@@ -12,7 +12,7 @@ from knowtrace.data.digests import log_digest
 from knowtrace.data.reading import large_csv, numbering, read_log
 from knowtrace.errors import InputError
 
-TINY = {"BLOCK": 16, "MANY_ROWS": 100, "HEAD_BYTES": 2_000, "BLOCK_BYTES": 3_000, "SLOT_BITS": 3}
+TINY = {"BLOCK": 16, "MANY_ROWS": 100, "HEAD_BYTES": 2_000, "BLOCK_BYTES": 3_000, "SLOTS": 8, "FEW_IDS": 6}
 LEARNERS = ["x^a", "007", "7", " 7", "NA", "José", "twelve bytes", "twelve bytes!", 'say "hi"', "two\nlines"]
 CONCEPTS = ["a", "b", "a~~b", "c,d", "a rather long name", "a rather long game", None]
 START = 1_700_000_000
@@ -130,6 +130,38 @@ def test_ids_that_share_a_slot_stay_apart(shrink):
         assert number(cells).cast(pl.String).to_list() == cells.to_list()
     in_runs = cells.gather(np.repeat(np.arange(len(cells)), 50))
     assert number(in_runs).cast(pl.String).to_list() == in_runs.to_list()
+
+
+@pytest.mark.parametrize("pattern", ["{}", "{}" + "x" * 70, "x" * 40 + "{}" + "x" * 100])
+def test_many_ids_that_hardly_differ_stay_apart(pattern):
+    """Polars' hash must see the whole text, before and after a second one joins it."""
+    rng, number = np.random.default_rng(0), numbering.Numbering()
+    names = pl.select(pl.format(pattern, pl.int_range(2 * numbering.FEW_IDS))).to_series()
+    for _ in range(6):
+        cells = names.gather(rng.integers(len(names), size=100_000))
+        assert number(cells).cast(pl.String).equals(cells)
+
+
+@pytest.mark.parametrize("count", [1, 2, 3, 4, 255, 256, 70_000])
+def test_rows_keep_their_cells_however_many_ids_there_are(count):
+    """A row's codes travel as one number, of 8 to 64 bits."""
+    rng, rows = np.random.default_rng(count), count + 500
+    frame = pl.DataFrame(
+        {
+            "learner": rng.integers(10, size=rows).astype(str),
+            "question": pl.Series([*map(str, range(count)), None]).gather(np.arange(rows) % (count + 1)),
+            "concept": rng.permutation(np.arange(rows) % count).astype(str),
+            "correct": pl.Series([0, 1, None]).gather(rng.integers(3, size=rows)),
+            "time": START + rng.permutation(rows),
+        }
+    )
+    log, expected = read_log(frame), frame.sort("learner", "time")
+    assert log.question_names.to_numpy()[log.question[log.question >= 0]].tolist() == list(
+        expected["question"].drop_nulls()
+    )
+    assert (log.question < 0).tolist() == expected["question"].is_null().to_list()
+    assert log.concept_names.gather(log.concept_sets[log.concept_set, 0]).equals(expected["concept"])
+    assert log.correct.tolist() == expected["correct"].fill_null(-1).to_list()
 
 
 PEAK = """

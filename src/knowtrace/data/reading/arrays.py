@@ -33,7 +33,7 @@ def on_all_cores(job: Callable[[Item], Result], items: Iterable[Item]) -> list[R
 
 def streamed(job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """As `on_all_cores`, with only a few items and results in memory at a time."""
-    workers = min(pl.thread_pool_size() + 2, 8)  # the spare ones work while others wait for Python
+    workers = min(pl.thread_pool_size(), 8)
     running: deque[Future[Result]] = deque()
     with ThreadPoolExecutor(workers) as pool:
         for item in items:
@@ -44,9 +44,13 @@ def streamed(job: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[R
             yield running.popleft().result()
 
 
+def blocks_of(count: int) -> list[slice]:
+    return [slice(start, min(start + BLOCK, count)) for start in range(0, count, BLOCK)]
+
+
 def in_blocks(job: Callable[[slice], Result], count: int) -> list[Result]:
     """Runs a job on each block of `count` rows."""
-    blocks = [slice(start, min(start + BLOCK, count)) for start in range(0, count, BLOCK)]
+    blocks = blocks_of(count)
     batches = (blocks[start : start + 8] for start in range(0, len(blocks), 8))
     return [
         result for batch in on_all_cores(lambda batch: list(map(job, batch)), batches) for result in batch
@@ -71,21 +75,11 @@ def gathered(rows: Ints, values: NDArray[Any]) -> NDArray[Any]:
     return chosen
 
 
-def recoded(rows: Ints, codes: Ints, new_codes: Ints) -> Ints:
-    """`new_codes[codes[rows]]`."""
-    chosen = np.empty(len(rows), new_codes.dtype)
-    in_blocks(
-        lambda block: new_codes.take(codes.take(rows[block], mode="wrap"), out=chosen[block], mode="wrap"),
-        len(rows),
-    )
-    return chosen
-
-
 def occurring(codes: Ints, count: int) -> Mask:
     """Which of `count` codes some row has. NONE is ignored."""
     found = np.zeros(count + 1, bool)
-    for start in range(0, len(codes), BLOCK):
-        found[codes[start : start + BLOCK].astype(np.intp)] = True
-        if start & (start - 1) == 0 and found[:count].all():
+    for block in blocks_of(len(codes)):
+        found[codes[block].astype(np.intp)] = True
+        if block.start.bit_count() < 2 and found[:count].all():
             break
     return found[:count]

@@ -1,5 +1,7 @@
 """From a plain table, whose columns are named after their roles, to a Log."""
 
+from dataclasses import replace
+
 import numpy as np
 import polars as pl
 
@@ -11,6 +13,7 @@ from knowtrace.data.reading.clock import backward_tie, coarseness, looks_like_du
 from knowtrace.data.reading.events import Events, merge_by_id, merge_neighbours
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.ordering import grouped, ordered
+from knowtrace.data.reading.packing import Packed
 from knowtrace.data.reading.rows import coded_rows
 from knowtrace.data.reading.table import Table, counted
 
@@ -80,6 +83,13 @@ def events_in_order(
     if not options.remembered.row_order:  # which may call for a second reading
         table.release("learner", "question", "concept", "correct", "time")
     learners, questions = learner.values, question.values
+    sets = concepts.canonical_sets()
+    packed = Packed(
+        (question.cells.codes, np.append(question.places, np.int32(NONE))),
+        (concepts.codes, sets.codes),
+        (values.pop("correct"), np.array([0, 1, NONE], np.int8)),
+    )
+    del question, concepts
     rows, offsets = grouped(learner)
     del learner
     grouping = (rows.copy(), offsets) if table.has("fold") else None
@@ -94,13 +104,12 @@ def events_in_order(
         table.notes.append(
             "There is no time or order column, so each learner's rows are taken in file order."
         )
-    ordered(rows, offsets, keys)
-    concepts = concepts.canonical(rows)
+    keys = ordered(rows, offsets, keys)
     values = {role: gathered(rows, values.pop(role)) for role in list(values)}
-    values["question"] = question.codes_at(rows)
+    values["question"], set_codes, values["correct"] = packed.at(rows)
     if is_timed:
         values["time"] = keys[0]
-    return Events(rows, offsets, values, concepts), learners, questions, grouping
+    return Events(rows, offsets, values, replace(sets, codes=set_codes)), learners, questions, grouping
 
 
 def numbered_by_appearance(codes: Ints) -> Ints | None:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import shlex
 import unicodedata
 from datetime import datetime, timedelta
+from itertools import groupby
 
 import numpy as np
 import polars as pl
@@ -65,7 +66,7 @@ def encode(values: pl.Series) -> Coded:
 
 def runs_of(values: pl.Series) -> tuple[pl.Series, Ints] | None:
     """Each run's value and length, where runs are long: learners in a sorted file are then hashed once."""
-    if len(values) <= 1000 or len(values.head(1000).rle()) >= 250:
+    if len(values) <= 1000 or len(list(groupby(values.head(100).to_list()))) >= 25:
         return None
     lengths, firsts = values.rle().struct.unnest()
     return (firsts, lengths.to_numpy()) if len(firsts) < len(values) / 4 else None

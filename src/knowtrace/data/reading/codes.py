@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from knowtrace.data.log import NONE, Ints, Mask
-from knowtrace.data.reading.arrays import gathered, recoded
+from knowtrace.data.reading.arrays import gathered
 
 
 @dataclass(frozen=True)
@@ -54,9 +54,6 @@ class Named:
 
     def spread(self, per_name: Ints, empty: int = NONE) -> Ints:
         return self.cells.spread(np.append(per_name, np.array(empty, per_name.dtype))[self.places], empty)
-
-    def codes_at(self, rows: Ints) -> Ints:
-        return recoded(rows, self.cells.codes, np.append(self.places, np.int32(NONE)))
 
     def coded(self) -> Coded:
         return Coded(self.cells.spread(self.places), self.values)

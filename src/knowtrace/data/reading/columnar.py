@@ -40,7 +40,7 @@ def compact(data: bytes, rows: int, options: Settings) -> pl.DataFrame:
     """A large file, block by block, with its ids numbered."""
     scan = pl.scan_parquet(data)
     names = scan.collect_schema().names()
-    numberings = {names[place]: Numbering(rows) for place in id_places(names, options)}
+    numberings = {names[place]: Numbering() for place in id_places(names, options)}
     answers = [name for name in names if key_of(name) in keys_of("correct", options, 3)]
 
     def numbered(block: pl.DataFrame) -> pl.DataFrame:

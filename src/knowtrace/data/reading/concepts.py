@@ -8,7 +8,7 @@ import numpy as np
 import polars as pl
 
 from knowtrace.data.log import NONE, Ints, Mask, offsets_of
-from knowtrace.data.reading.arrays import gathered, occurring, recoded
+from knowtrace.data.reading.arrays import gathered, occurring
 from knowtrace.data.reading.cells import clean_names, encode, published_names, stripped
 from knowtrace.data.reading.codes import Coded
 from knowtrace.data.reading.limits import CONCEPTS_PER_EVENT
@@ -72,11 +72,12 @@ class Concepts:
         codes[rows] = others.codes + len(self.sets)
         return Concepts(coded.values, sets, codes)
 
-    def canonical(self, order: Ints | None = None) -> Concepts:
-        """Without unused or repeated sets and names, in an order that the rows' order does not affect.
+    def canonical(self) -> Concepts:
+        """Without unused or repeated sets and names, in an order that the rows' order does not affect."""
+        return self.canonical_sets().take(self.codes)
 
-        `order` puts the rows in another order on the way.
-        """
+    def canonical_sets(self) -> Concepts:
+        """As `canonical`, with a row for each of the present sets."""
         # The last set is mostly the empty one, which is seldom used and would keep the search going.
         used = np.append(occurring(self.codes, len(self.sets) - 1), (self.codes == len(self.sets) - 1).any())
         sets = self.sets[used]
@@ -87,8 +88,7 @@ class Concepts:
         distinct[places[used]] = sets[:, : distinct.shape[1]]
         present = np.unique(distinct[distinct != NONE])
         renumbered = np.where(distinct == NONE, NONE, np.searchsorted(present, distinct)).astype(np.int32)
-        codes = gathered(self.codes, places) if order is None else recoded(order, self.codes, places)
-        return Concepts(self.names.gather(present), renumbered, codes)
+        return Concepts(self.names.gather(present), renumbered, places)
 
 
 def concepts_of(table: Table, column: str, options: Settings) -> Concepts:

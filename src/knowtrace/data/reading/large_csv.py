@@ -17,7 +17,7 @@ from knowtrace.data.reading.options import ROLES, Settings
 from knowtrace.data.reading.table import Table, key_of
 from knowtrace.data.times import as_iso_times, is_zoned
 
-BLOCK_BYTES = 12 * 2**20
+BLOCK_BYTES = 8 * 2**20
 WHOLE, DECIMAL, ISO = r"^[0-9]+$", r"^[0-9]+(\.[0-9]+)?$", r"^[12][09][0-9]{2}-[0-9]{2}-[0-9]{2}"
 
 Types = dict[str, Any]  # by column; those left out are text
@@ -90,26 +90,29 @@ def parse_blocks(
     path: Path, layout: Layout, sample: pl.DataFrame, types: Types, expected: int
 ) -> pl.DataFrame:
     numbers = {column: kind for column, kind in types.items() if kind not in (pl.Categorical, pl.Datetime)}
-    numberings = {column: Numbering(expected) for column, kind in types.items() if kind == pl.Categorical}
+    numberings = {column: Numbering() for column, kind in types.items() if kind == pl.Categorical}
     zoned = {column: is_zoned(sample[column]) for column, kind in types.items() if kind == pl.Datetime}
 
     def parse(block: tuple[bytes, int]) -> pl.DataFrame:
         columns = parse_quickly(block[0], layout, '"', numbers, block[1]).to_dict()
-        columns |= {column: number.numbers(columns[column]) for column, number in numberings.items()}
         columns |= {column: as_iso_times(columns[column], offset) for column, offset in zoned.items()}
         return pl.DataFrame(columns)
 
-    frame = joined_blocks(streamed(parse, line_blocks(path, layout.header_lines)), expected)
+    def numbered(block: pl.DataFrame) -> pl.DataFrame:
+        numbers = {column: number.numbers(block[column]) for column, number in numberings.items()}
+        return pl.DataFrame(block.to_dict() | numbers)
+
+    frame = joined_blocks(map(numbered, streamed(parse, line_blocks(path, layout.header_lines))), expected)
     return frame.with_columns(pl.col(column).cat.to(number.kind) for column, number in numberings.items())
 
 
 def line_blocks(path: Path, header_lines: int) -> Iterator[tuple[bytes, int]]:
-    """Blocks of whole rows, each with the number of lines to skip. A mapped file would stay in memory."""
+    """Blocks of whole rows, with the number of lines to skip. Polars' own batches take 100 MB a core."""
     with path.open("rb") as file:
         start, skipped, size = 0, header_lines, os.fstat(file.fileno()).st_size
         while start + 1 < size:
             # Small blocks come first, since an id is slow to number until a block with it has been finished.
-            file.seek(start + min(BLOCK_BYTES, HEAD_BYTES // 4 + start // 3))
+            file.seek(start + min(BLOCK_BYTES, HEAD_BYTES + start))
             file.readline()
             end = file.tell()
             file.seek(start)

@@ -1,13 +1,14 @@
 """Ids as categories, numbered block by block while a large table is read."""
 
-from collections.abc import Iterable, Iterator, Sequence
-from threading import Lock
+import secrets
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import polars as pl
 from numpy.typing import NDArray
 
-from knowtrace.data.reading.arrays import BLOCK, MANY_ROWS
+from knowtrace.data.log import Ints
+from knowtrace.data.reading.arrays import blocks_of
 from knowtrace.data.reading.cells import as_text, fresh_categories, runs_of
 from knowtrace.data.reading.columns import USUAL_NAMES
 from knowtrace.data.reading.options import Settings
@@ -15,28 +16,24 @@ from knowtrace.data.reading.stacking import stacked
 from knowtrace.data.reading.table import key_of
 
 ID_ROLES = ("learner", "question", "concept")
-SLOT_BITS = 22
-INLINE = 12  # Arrow keeps a text of up to this many bytes, after its length, within its 16-byte view
-NO_VIEW = 2**64 - 1
-MIXERS = np.uint64(0xBF58476D1CE4E5B9), np.uint64(0x94D049BB133111EB)
-
-Words = NDArray[np.uint64]
+SLOTS = 2**22
+FEW_IDS = 2**17  # two of so many share a 64-bit hash in one file of two billion
 
 
 class Numbering:
-    """Casts texts to the same categories, from any thread. An empty cell becomes the empty text.
+    """Casts texts to the same categories. An empty cell becomes the empty text.
 
-    Polars gives out the numbers, which takes it longer than parsing. A cache in front of it answers for short
-    texts seen before: a hash picks a slot, and the slot's number counts only if the whole view matches.
+    Polars gives out the numbers, which takes it longer than parsing, and so would comparing the texts.
+    A cache answers for texts seen before: each half of a hash picks a slot, and the whole hash confirms
+    the slot's number. Among many ids, a second hash confirms it.
     """
 
-    def __init__(self, expected: int = 0) -> None:
+    def __init__(self) -> None:
         self.kind = fresh_categories()
         self.kept = pl.Series(dtype=self.kind)  # Polars forgets categories that no series has
-        self.count = expected  # of cells; for few, the cache does not repay importing Arrow
-        self.slots = np.zeros(2**SLOT_BITS, np.uint32)
-        self.views = np.full((1, 2), NO_VIEW, np.uint64)  # by number
-        self.lock = Lock()
+        self.seeds = [secrets.randbits(64)]  # so that nobody can choose texts that share a hash
+        self.slots = np.zeros(SLOTS, np.uint32)
+        self.proofs = np.zeros(1, np.int64)  # the confirming hashes, by number
 
     def __call__(self, cells: pl.Series) -> pl.Series:
         return self.numbers(cells).cat.to(self.kind)
@@ -46,47 +43,30 @@ class Numbering:
         text = text.fill_null("") if text.has_nulls() else text
         if runs := runs_of(text):
             return pl.Series(cells.name, np.repeat(self.numbers(runs[0]).to_numpy(), runs[1]))
-        self.count += len(text)
-        if self.count < MANY_ROWS or len(text) < MANY_ROWS / 1000 or len(text[0].encode()) > INLINE:
-            return text.cast(self.kind).to_physical()
-        numbers, start, misses = np.empty(len(text), np.uint32), 0, []
-        for views in views_of(text):
-            found = self.slots.take(slots_of(views), mode="wrap", out=numbers[start : start + len(views)])
-            differs = self.views.take(found, axis=0, mode="wrap") != views
-            missed = np.flatnonzero(differs.view(np.uint16) != 0)
-            misses.append((missed + start, views.take(missed, axis=0)))
-            start += len(views)
-        missed, views = map(np.concatenate, zip(*misses, strict=True))
-        if len(missed):
-            numbers[missed] = new = text.gather(missed).cast(self.kind).to_physical().to_numpy()
-            short = views[:, 0].astype(np.uint32) <= INLINE
-            self.remember(new[short], views.compress(short, axis=0))
+        hashes = [text.hash(seed).to_numpy().view(np.int64) for seed in self.seeds]
+        picks, proofs = hashes[0], hashes[-1]
+        numbers, missed = self.recall(picks, proofs)
+        numbers[missed], again = self.recall(picks[missed] >> 32, proofs[missed])
+        if len(missed := missed[again]):
+            numbers[missed] = text.gather(missed).cast(self.kind).to_physical().to_numpy()
+            self.remember(numbers[missed], picks[missed], proofs[missed])
         return pl.Series(cells.name, numbers)
 
-    def remember(self, numbers: NDArray[np.uint32], views: Words) -> None:
-        with self.lock:
-            if (count := int(numbers.max(initial=0)) + 1) > len(self.views):
-                self.views = np.pad(self.views, ((0, count), (0, 0)), constant_values=NO_VIEW)
-            self.views.view("V16").put(numbers, views.view("V16"))  # much faster than setting rows
-            self.slots[slots_of(views)] = numbers  # last, since other threads read without the lock
+    def recall(self, picks: Ints, proofs: Ints) -> tuple[NDArray[np.uint32], Ints]:
+        """The numbers in these slots, and the places where they are some other text's."""
+        numbers, is_missed = np.empty(len(picks), np.uint32), np.empty(len(picks), bool)
+        for block in blocks_of(len(picks)):
+            self.slots.take(picks[block] & (SLOTS - 1), mode="wrap", out=numbers[block])
+            np.not_equal(self.proofs.take(numbers[block], mode="wrap"), proofs[block], out=is_missed[block])
+        return numbers, np.flatnonzero(is_missed)
 
-
-def views_of(text: pl.Series) -> Iterator[Words]:
-    """The texts' views as pairs of words, block by block."""
-    import pyarrow as pa
-
-    for chunk in pa.chunked_array(text).cast(pa.string_view()).chunks:
-        if len(chunk):
-            views = np.frombuffer(chunk.buffers()[1], np.uint64, 2 * len(chunk), 16 * chunk.offset)
-            yield from np.array_split(views.reshape(-1, 2), -(-len(chunk) // BLOCK))
-
-
-def slots_of(views: Words) -> NDArray[np.int64]:
-    mixed = views[:, 0] * MIXERS[0]
-    mixed ^= views[:, 1]
-    mixed *= MIXERS[1]
-    mixed >>= np.uint64(64 - SLOT_BITS)
-    return mixed.view(np.int64)
+    def remember(self, numbers: NDArray[np.uint32], picks: Ints, proofs: Ints) -> None:
+        if (count := int(numbers.max()) + 1) > len(self.proofs):
+            self.proofs = np.pad(self.proofs, (0, count))
+        self.proofs[numbers] = proofs
+        self.slots[picks >> 32 & (SLOTS - 1)] = self.slots[picks & (SLOTS - 1)] = numbers
+        if count > FEW_IDS and len(self.seeds) == 1:
+            self.seeds.append(secrets.randbits(64))  # each earlier id misses once, and gets its new proof
 
 
 def narrow(cells: pl.Series, kind: type[pl.DataType]) -> pl.Series:

@@ -10,7 +10,7 @@ from knowtrace.data.log import Ints, Mask, offsets_of
 from knowtrace.data.reading.arrays import (
     BLOCK,
     block_learners,
-    gathered,
+    blocks_of,
     in_blocks,
     learner_blocks,
     on_all_cores,
@@ -18,54 +18,51 @@ from knowtrace.data.reading.arrays import (
 from knowtrace.data.reading.codes import Named
 
 
-def ordered(rows: Ints, offsets: Ints, keys: list[NDArray[Any]]) -> None:
-    """Sorts each learner's rows by the keys, in place, and leaves the keys in the same order. Ties stay."""
-    is_rising = len(keys) == 1 and rises(keys[0], slice(0, BLOCK))
-    is_rising = is_rising and all(in_blocks(lambda block: rises(keys[0], block), len(rows)))
-    for place in range(len(keys)):
-        keys[place] = gathered(rows, keys[place])
+def ordered(rows: Ints, offsets: Ints, keys: list[NDArray[Any]]) -> list[NDArray[Any]]:
+    """Sorts each learner's rows by the keys, in place, and returns the keys in that order. Ties stay."""
+    results = [np.empty(len(rows), key.dtype) for key in keys]
 
     def put_in_order(bounds: Ints) -> None:
-        learner = block_learners(bounds)
-        part, *values = (each[bounds[0] : bounds[-1]] for each in (rows, *keys))
-        if is_sorted(learner, values):
+        part, *values = (each[bounds[0] : bounds[-1]] for each in (rows, *results))
+        for key, target in zip(keys, values, strict=True):
+            key.take(part, out=target, mode="wrap")
+        if is_sorted(bounds, values):
             return
-        order = nearly_sorting(learner, values[0])
-        if not is_sorted(learner, moved := [each.take(order) for each in values]):
-            order = np.lexsort([*reversed(values), learner])
+        order = nearly_sorting(bounds, values[0])
+        if not is_sorted(bounds, moved := [each.take(order, mode="wrap") for each in values]):
+            order = np.lexsort([*reversed(values), block_learners(bounds)])
             moved = [each.take(order) for each in values]
-        for target, result in zip((part, *values), (part.take(order), *moved), strict=True):
+        for target, result in zip((part, *values), (part.take(order, mode="wrap"), *moved), strict=True):
             target[:] = result
 
-    if keys and not is_rising:
+    if keys:
         on_all_cores(put_in_order, learner_blocks(offsets))
+    return results
 
 
-def rises(values: NDArray[Any], block: slice) -> bool:
-    part = values[block.start : block.stop + 1]
-    return bool((part[1:] >= part[:-1]).all())
+def is_sorted(bounds: Ints, keys: Sequence[NDArray[Any]]) -> bool:
+    """Whether the keys of each learner within these offsets are in order."""
+    falls = keys[-1][1:] < keys[-1][:-1]
+    for key in reversed(keys[:-1]):
+        falls = (key[1:] < key[:-1]) | (falls & (key[1:] == key[:-1]))
+    falls[bounds[1:-1] - bounds[0] - 1] = False
+    return not falls.any()
 
 
-def is_sorted(learner: Ints, keys: Sequence[NDArray[Any]]) -> bool:
-    undecided = learner[1:] == learner[:-1]
-    for key in keys:
-        if (undecided & (key[1:] < key[:-1])).any():
-            return False
-        undecided &= key[1:] == key[:-1]
-    return True
-
-
-def nearly_sorting(learner: Ints, key: NDArray[Any]) -> Ints:
+def nearly_sorting(bounds: Ints, key: NDArray[Any]) -> Ints:
     """A stable order by learner and key, but for keys too close to tell apart in the bits that are left."""
-    row_bits = len(key).bit_length()
-    key_bits = 62 - row_bits - int(learner[-1]).bit_length()
-    above = key.astype(np.float64) - key.min()
-    packed = (above / (above.max() or 1) * 2.0 ** (key_bits - 1)).astype(np.int64)
-    packed |= learner << key_bits
+    row_bits, learner_shift = len(key).bit_length(), 63 - len(bounds).bit_length()
+    lowest, highest = float(key.min()), float(key.max())
+    above = key - lowest
+    above /= highest - lowest or 1
+    above *= 2.0 ** (learner_shift - row_bits - 1)
+    packed: Ints = above.astype(np.int64)
     packed <<= row_bits
+    packed |= np.repeat(np.arange(len(bounds) - 1) << learner_shift, np.diff(bounds))
     packed |= np.arange(len(key))
     packed.sort()
-    return np.asarray(packed & (2**row_bits - 1))
+    packed &= 2**row_bits - 1
+    return packed
 
 
 def grouped(learner: Named) -> tuple[Ints, Ints]:
@@ -112,8 +109,7 @@ def counting(block: slice) -> Any:
 def narrowed(packed: NDArray[np.int64]) -> Any:
     """The low halves, in the first half of the same memory. The rest is handed back."""
     count = len(packed)
-    for start in range(0, count, BLOCK):
-        lows = packed[start : start + BLOCK].astype(np.uint32)
-        packed.view(np.uint32)[start : start + len(lows)] = lows
+    for block in blocks_of(count):
+        packed.view(np.uint32)[block] = packed[block].astype(np.uint32)
     packed.resize((count + 1) // 2, refcheck=False)  # no view of it is in use
     return packed.view(np.uint32)[:count]

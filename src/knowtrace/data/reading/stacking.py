@@ -34,7 +34,7 @@ class Stack:
             grown = np.empty(2 * self.length + len(piece), self.values.dtype)  # untouched room costs nothing
             grown[: self.length] = self.values[: self.length]
             self.values = grown
-        physical = piece.to_physical()
+        physical = piece if piece.dtype.is_numeric() else piece.to_physical()  # which takes a query
         if piece.has_nulls():
             self.missing.append((self.length, piece.is_null()))
             physical = physical.fill_null(0)
