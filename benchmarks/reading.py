@@ -53,12 +53,14 @@ def main() -> None:
         "e-mail addresses as learners": frame.with_columns(pl.col("learner") + "@example.org"),
         "UUIDs as learners and questions": frame.with_columns(map(uuids, frame["learner", "question"])),
     }
+    quoted = "an index and quoted text, as R writes"
+    layouts[quoted] = frame.with_row_index("", 1).with_columns(pl.nth(0).cast(pl.String))
     print(f"{arguments.rows:,} rows, {pl.thread_pool_size()} Polars threads, best of {arguments.repeats}\n")
     print("| File | `polars.read_csv` | `read_log` | Ratio |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as folder:
         path = Path(folder) / "answers.csv"
         for name, layout in layouts.items():
-            layout.write_csv(path)
+            layout.write_csv(path, quote_style="non_numeric" if name == quoted else None)
             theirs, ours = (
                 min(timeit.repeat(partial(read, path), number=1, repeat=arguments.repeats))
                 for read in (pl.read_csv, read_log)

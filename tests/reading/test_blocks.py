@@ -121,6 +121,45 @@ def test_a_block_may_end_at_any_line(save, shrink, monkeypatch, ending):
     assert outcome(path) == expected
 
 
+WRITERS = {
+    "pandas.csv": lambda frame, path: frame.with_row_index("").write_csv(path),
+    "r.csv": lambda f, path: f.with_row_index("").write_csv(path, quote_style="non_numeric", null_value="NA"),
+    "tabs.tsv": lambda f, path: f.filter(~pl.col("learner").str.contains('["\n]')).write_csv(
+        path, separator="\t"
+    ),
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_what_pandas_and_r_write_is_read_in_blocks(tmp_path, shrink, monkeypatch, name):
+    WRITERS[name](answers(0), tmp_path / name)
+    expected = outcome(tmp_path / name)
+    shrink()
+    monkeypatch.setattr("knowtrace.data.reading.sources.read_bytes", None)  # no second chance
+    assert outcome(tmp_path / name) == expected
+    log = read_log(tmp_path / name)
+    assert "NA" in log.learner_names
+    assert "NA" not in log.concept_names
+
+
+def test_late_quotes_between_tabs_swallow_no_row(save, shrink):
+    rows = [f"l{row % 7}\tq{row}\t1" for row in range(900)]
+    rows[700], rows[702] = 'l0\t"five\t1', 'l0\tinches"\t0'
+    path = save("\n".join(["learner\tquestion\tcorrect", *rows, ""]), "log.tsv")
+    shrink()
+    assert len(read_log(path)) == 900
+
+
+@pytest.mark.parametrize(
+    "name", ["ds96_student_step_export.txt", "ds96_tx_export_example.txt", "moodle_grades_report.csv"]
+)
+def test_blocks_change_nothing_in_an_export(shared_data, shrink, monkeypatch, name):
+    expected = outcome(shared_data / "exports" / name)
+    shrink()
+    monkeypatch.setattr(large_csv, "HEAD_BYTES", 50_000)
+    assert outcome(shared_data / "exports" / name) == expected
+
+
 def test_ids_that_share_a_slot_stay_apart(shrink):
     shrink()
     rng, number = np.random.default_rng(0), numbering.Numbering()

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from knowtrace.data.reading.header import ROWS_SEARCHED, find_header
@@ -18,7 +19,8 @@ from knowtrace.errors import InputError
 
 HEAD_BYTES = 2**20
 ADVICE = "Remove the empty rows and columns. If it is compressed and you trust it, unpack it first."
-BARE_NA = re.compile(rb"NA(?<=[,;\t\n]NA)(?![^,;\t\r\n])")
+QUOTED_HEADER = re.compile(r'"[^"]*"[,;\t]"')  # any program may have to quote one name
+CELL_ENDS = list(b",;\t\r\n")
 
 
 @dataclass(frozen=True)
@@ -56,10 +58,21 @@ def read_delimited(data: bytes, allowance: Allowance, options: ReadOptions) -> T
     head = data[:HEAD_BYTES].decode(errors="ignore")
     layout = best_layout(head, name, options)
     allowance.check_cells(data.count(b"\n"), len(layout.header), ADVICE)
-    if head.startswith('"') and BARE_NA.search(data):
-        # R quotes all text, the header included, and writes an empty cell as a bare NA.
-        data = re.sub(rb'("[^"]*")|' + BARE_NA.pattern, rb"\1", data)
-    return layout.table(parse(data, head, layout, name), name)
+    return layout.table(parse(without_bare_na(data, head), head, layout, name), name)
+
+
+def without_bare_na(data: bytes, head: str) -> bytes:
+    """R quotes all text, the header included, and writes an empty cell as a bare NA."""
+    if not QUOTED_HEADER.match(head) or b"N" not in data:
+        return data
+    text = np.frombuffer(data, np.uint8)
+    starts = np.flatnonzero(text[1:-1] == ord("N")) + 1
+    starts = starts[(text[starts + 1] == ord("A")) & np.isin(text[starts - 1], CELL_ENDS)]
+    starts = starts[np.isin(text.take(starts + 2, mode="clip"), CELL_ENDS) | (starts + 2 == len(text))]
+    if not len(starts):
+        return data
+    starts = starts[np.searchsorted(np.flatnonzero(text == ord('"')), starts) % 2 == 0]
+    return np.delete(text, np.append(starts, starts + 1)).tobytes()
 
 
 def best_layout(head: str, name: str, options: ReadOptions) -> Layout:

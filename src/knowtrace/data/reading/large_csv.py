@@ -2,15 +2,24 @@
 
 import codecs
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import polars as pl
 
 from knowtrace.data.reading.arrays import streamed
-from knowtrace.data.reading.delimited import ADVICE, HEAD_BYTES, Layout, best_layout, parse_quickly
+from knowtrace.data.reading.delimited import (
+    ADVICE,
+    HEAD_BYTES,
+    Layout,
+    best_layout,
+    parse_quickly,
+    without_bare_na,
+)
 from knowtrace.data.reading.limits import CELL_BYTES, UNPACKED_RATIO, Allowance
 from knowtrace.data.reading.numbering import Numbering, id_places, joined_blocks, keys_of
 from knowtrace.data.reading.options import ROLES, Settings
@@ -18,36 +27,44 @@ from knowtrace.data.reading.table import Table, key_of
 from knowtrace.data.times import as_iso_times, is_zoned
 
 BLOCK_BYTES = 8 * 2**20
+HEADER_START = re.compile(r'[,;\t"]*[^\W\d_]')  # a name, which may be quoted or follow a nameless index
 WHOLE, DECIMAL, ISO = r"^[0-9]+$", r"^[0-9]+(\.[0-9]+)?$", r"^[12][09][0-9]{2}-[0-9]{2}-[0-9]{2}"
 
 Types = dict[str, Any]  # by column; those left out are text
+Block = tuple[bytes, int]  # whole rows, and the number of lines to skip
+Parser = Callable[[bytes, Types, int], pl.DataFrame]
 
 
 def read_large_csv(path: Path, options: Settings) -> Table | None:
     """None if the file needs more care."""
     size = path.stat().st_size
-    if path.suffix.lower() != ".csv" or options.encoding or size <= HEAD_BYTES:
+    if path.suffix.lower() not in (".csv", ".tsv", ".txt") or options.encoding or size <= HEAD_BYTES:
         return None
     with path.open("rb") as file:
         start = file.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
     head = start[: start.rfind(b"\n") + 1].decode(errors="replace")
-    if not head[:1].isalpha() or any(mark in head for mark in ("\ufffd", "\0", ' "')):
+    if not HEADER_START.match(head) or any(mark in head for mark in ("\ufffd", "\0", ' "')):
         return None
     layout = best_layout(head, str(path), options)
     if len(layout.header) * CELL_BYTES > UNPACKED_RATIO:  # a narrower file cannot pass the limit
         with path.open("rb") as file:
             lines = sum(block.count(b"\n") for block in iter(lambda: file.read(HEAD_BYTES), b""))
         Allowance(str(path), size).check_cells(lines, len(layout.header), ADVICE)
-    if layout.separator == "\t":
-        return None
+
+    def parse(data: bytes, types: Types, skip: int) -> pl.DataFrame:
+        if layout.separator == "\t" and b'"' in data:
+            raise ValueError("only the whole file shows whether its quotes are text")
+        return parse_quickly(without_bare_na(data, head), layout, '"', types, skip)
+
     try:
-        sample = parse_quickly(head.encode(), layout, '"')
-    except pl.exceptions.PolarsError:
+        sample = parse(head.encode(), {}, layout.header_lines)
+    except (pl.exceptions.PolarsError, ValueError):
         return None
     expected = int(1.1 * size / len(head) * len(sample))
     for types in guesses(sample, layout, options):
         with suppress(pl.exceptions.PolarsError, ValueError):
-            return layout.table(parse_blocks(path, layout, sample, types, expected), str(path))
+            blocks = line_blocks(path, layout.header_lines)
+            return layout.table(parse_blocks(blocks, parse, sample, types, expected), str(path))
     return None
 
 
@@ -87,14 +104,14 @@ def time_type(cells: pl.Series, key: str, keys: set[str], options: Settings) -> 
 
 
 def parse_blocks(
-    path: Path, layout: Layout, sample: pl.DataFrame, types: Types, expected: int
+    blocks: Iterator[Block], parse: Parser, sample: pl.DataFrame, types: Types, expected: int
 ) -> pl.DataFrame:
     numbers = {column: kind for column, kind in types.items() if kind not in (pl.Categorical, pl.Datetime)}
     numberings = {column: Numbering() for column, kind in types.items() if kind == pl.Categorical}
     zoned = {column: is_zoned(sample[column]) for column, kind in types.items() if kind == pl.Datetime}
 
-    def parse(block: tuple[bytes, int]) -> pl.DataFrame:
-        columns = parse_quickly(block[0], layout, '"', numbers, block[1]).to_dict()
+    def typed(block: Block) -> pl.DataFrame:
+        columns = parse(block[0], numbers, block[1]).to_dict()
         columns |= {column: as_iso_times(columns[column], offset) for column, offset in zoned.items()}
         return pl.DataFrame(columns)
 
@@ -102,12 +119,12 @@ def parse_blocks(
         numbers = {column: number.numbers(block[column]) for column, number in numberings.items()}
         return pl.DataFrame(block.to_dict() | numbers)
 
-    frame = joined_blocks(map(numbered, streamed(parse, line_blocks(path, layout.header_lines))), expected)
+    frame = joined_blocks(map(numbered, streamed(typed, blocks)), expected)
     return frame.with_columns(pl.col(column).cat.to(number.kind) for column, number in numberings.items())
 
 
-def line_blocks(path: Path, header_lines: int) -> Iterator[tuple[bytes, int]]:
-    """Blocks of whole rows, with the number of lines to skip. Polars' own batches take 100 MB a core."""
+def line_blocks(path: Path, header_lines: int) -> Iterator[Block]:
+    """Polars can cut a file into batches too, but holds about 100 MB a core to do so."""
     with path.open("rb") as file:
         start, skipped, size = 0, header_lines, os.fstat(file.fileno()).st_size
         while start + 1 < size:
@@ -117,7 +134,7 @@ def line_blocks(path: Path, header_lines: int) -> Iterator[tuple[bytes, int]]:
             end = file.tell()
             file.seek(start)
             lines = [file.read(end - start)]
-            is_open = b'"' in lines[0] and lines[0].count(b'"') % 2
+            is_open = b'"' in lines[0] and np.count_nonzero(np.frombuffer(lines[0], np.uint8) == ord('"')) % 2
             while is_open:  # the line ended within a quoted cell
                 lines.append(file.readline())
                 if not lines[-1] or file.tell() > end + HEAD_BYTES:
