@@ -10,6 +10,7 @@ import pytest
 
 from knowtrace.data.digests import log_digest
 from knowtrace.data.reading import large_csv, numbering, read_log
+from knowtrace.data.reading.bank import read_bank
 from knowtrace.errors import InputError
 
 TINY = {"BLOCK": 16, "MANY_ROWS": 100, "HEAD_BYTES": 2_000, "BLOCK_BYTES": 3_000, "SLOTS": 8, "FEW_IDS": 6}
@@ -148,6 +149,62 @@ def test_late_quotes_between_tabs_swallow_no_row(save, shrink):
     path = save("\n".join(["learner\tquestion\tcorrect", *rows, ""]), "log.tsv")
     shrink()
     assert len(read_log(path)) == 900
+
+
+ROWS = [f"l{row % 7},q{row},{row % 2:02},{START + row:012}" for row in range(300)]
+
+
+def test_rows_may_end_in_a_carriage_return_while_a_cell_holds_a_line_feed(read, shrink):
+    shrink()
+    text = "\r".join(['"Class\nlog"', "learner,question,correct,time", *ROWS])
+    assert len(read(text.replace(",", ";"))) == 300
+
+
+def test_a_row_of_units_may_be_empty_above_the_numbers(read, shrink):
+    shrink()
+    log = read("\n".join(["learner,question,correct,time", "(id),(id),,", *ROWS]))
+    assert len(log) == 300
+    assert log.notes == ("Skipped 1 row of units (first: row 2).",)
+
+
+@pytest.mark.parametrize(("column", "first"), [("time", f"00{START}"), ("correct", "00")])
+def test_numbers_that_are_also_labels_stay_as_written(read, shrink, column, first):
+    shrink()
+    text = "\n".join(["learner,question,correct,time", *ROWS])
+    assert read(text, correct="correct", after=[column], extras_as_text=True).after[column][0] == first
+
+
+@pytest.mark.parametrize("is_large", [False, True])
+def test_a_cell_is_as_empty_in_quotes_as_without(read, shrink, is_large):
+    if is_large:
+        shrink()
+    rows = [f'"l{row}","q","1","20240301"' for row in range(300)]
+    log = read("\n".join(["learner,question,correct,time", *rows, '"l0","q","",""', '"","","",""']))
+    assert log.time[0] == 1_709_251_200
+    assert "Skipped 1 row with no cells filled (first: row 303)." in log.notes
+
+
+def test_a_large_bank_with_a_score_keeps_its_ids_and_its_wording(save, shrink):
+    shrink()
+    rows = [f"{row}\tWhat is {row} + 1?\tsums\t1" for row in range(300)]
+    bank = read_bank(save("\n".join(["id\tquestion\tskill\tscore", *rows]), "bank.tsv"))
+    assert bank.questions.select("question", "text").row(0) == ("0", "What is 0 + 1?")
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_events_are_in_the_order_of_a_plain_sort(shrink, seed):
+    """Some keys are too close for the bits that the quick sort has, and some for a float."""
+    shrink()
+    rng, rows, backward = np.random.default_rng(seed), 500, seed % 5 == 0
+    times = [[0, 2.5e10, START, START + 1e-6, START + 2e-6], START + 1e6 * rng.random(rows)][seed % 2]
+    orders = [[-(2**63), 0, 2**63 - 2, 2**63 - 1], [-1e300, 0.0, 5e-324, 0.5], range(rows)][seed % 3]
+    keys = {"learner": rng.integers(rng.choice([1, 3, 200]), size=rows).astype(str)}
+    keys |= {"time": rng.choice(times, rows)} if seed < 18 else {}
+    keys |= {"order": rng.choice(orders, rows)} if seed >= 6 else {}
+    frame = pl.DataFrame(keys).with_columns(question=pl.int_range(rows).cast(pl.String), correct=1)
+    log = read_log(frame, row_order="newest-first" if backward else "oldest-first")
+    expected = sorted(frame.rows()[:: -1 if backward else 1], key=lambda row: row[: len(keys)])
+    assert log.question_names.gather(log.question).to_list() == [row[-2] for row in expected]
 
 
 @pytest.mark.parametrize(

@@ -116,6 +116,7 @@ def parse_quickly(
         quote_char=quote,
         skip_lines=skip or layout.header_lines,
         schema={str(place): pl.String for place in range(len(layout.header))} | (types or {}),
+        null_values="" if b'"' in data else None,  # a cell is as empty in quotes as without
         glob=False,
         raise_if_empty=False,
         missing_columns="insert",

@@ -29,6 +29,7 @@ from knowtrace.data.times import as_iso_times, is_zoned
 BLOCK_BYTES = 8 * 2**20
 HEADER_START = re.compile(r'[,;\t"]*[^\W\d_]')  # a name, which may be quoted or follow a nameless index
 WHOLE, DECIMAL, ISO = r"^[0-9]+$", r"^[0-9]+(\.[0-9]+)?$", r"^[12][09][0-9]{2}-[0-9]{2}-[0-9]{2}"
+TIME_TYPES = ((DECIMAL, pl.Float64), (WHOLE, pl.Int64), (ISO, pl.Datetime))  # the last that fits is taken
 
 Types = dict[str, Any]  # by column; those left out are text
 Block = tuple[bytes, int]  # whole rows, and the number of lines to skip
@@ -44,6 +45,8 @@ def read_large_csv(path: Path, options: Settings) -> Table | None:
         start = file.read(HEAD_BYTES).removeprefix(codecs.BOM_UTF8)
     head = start[: start.rfind(b"\n") + 1].decode(errors="replace")
     if not HEADER_START.match(head) or any(mark in head for mark in ("\ufffd", "\0", ' "')):
+        return None
+    if b"\r" in start and b"\r\n" not in start:  # rows may end in a carriage return alone
         return None
     layout = best_layout(head, str(path), options)
     if len(layout.header) * CELL_BYTES > UNPACKED_RATIO:  # a narrower file cannot pass the limit
@@ -76,31 +79,36 @@ def guesses(sample: pl.DataFrame, layout: Layout, options: Settings) -> list[Typ
     as_text: Types = ids | dict.fromkeys(answers, pl.Categorical)
     if any(map(str.isdigit, "".join(options.missing or options.remembered.missing))):
         return [as_text]  # --missing must see the numbers as they are written
+    time_keys = keys_of("time", options, 2) - {"date", "day"}  # a day may yet be joined to a time of day
     times = {
         column: kind
         for column, key in keys.items()
-        if column not in as_text and (kind := time_type(sample[column], key, set(keys.values()), options))
+        if key in time_keys and column not in as_text and not has_other_use(key, "time", options)
+        for pattern, kind in TIME_TYPES
+        if all_fit(sample[column], pattern)
     }
     marks = {
         column: pl.Int8
         for column, key in keys.items()
-        if key in ("correct", "iscorrect") and sample[column].str.contains(WHOLE).all()
+        if key in ("correct", "iscorrect") and not has_other_use(key, "correct", options)
+        if all_fit(sample[column], WHOLE)
     }
     every = [as_text | times | marks, as_text | times, as_text]
     return [types for place, types in enumerate(every) if types not in every[:place]]
 
 
-def time_type(cells: pl.Series, key: str, keys: set[str], options: Settings) -> Any:
-    if key not in keys_of("time", options, 2):
-        return None
-    if key in ("time", "timestamp") and cells.str.contains(WHOLE).all():
-        return pl.Int64
-    for each in (options, options.remembered):  # any other use needs the cells as they are written
-        others = [*each.before, *each.after, *(getattr(each, role) for role in ROLES if role != "time")]
-        if key in map(key_of, filter(None, others)) or keys & {"date", "day"}:
-            return None
-    kinds = ((WHOLE, pl.Int64), (DECIMAL, pl.Float64), (ISO, pl.Datetime))
-    return next((kind for pattern, kind in kinds if cells.str.contains(pattern).all()), None)
+def has_other_use(key: str, role: str, options: Settings) -> bool:
+    """Whether an option takes the column for something else, which needs its cells as they are written."""
+    return any(
+        name and key_of(name) == key
+        for each in (options, options.remembered)
+        for name in (*each.before, *each.after, *(getattr(each, other) for other in ROLES if other != role))
+    )
+
+
+def all_fit(cells: pl.Series, pattern: str) -> bool:
+    """An empty first cell may be in a row of units, which is only recognised as text."""
+    return cells.head(1).count() == 1 and cells.str.contains(pattern).all()
 
 
 def parse_blocks(

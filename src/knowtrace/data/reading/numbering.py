@@ -87,7 +87,8 @@ def keys_of(role: str, options: Settings, tiers: int | None = None) -> set[str]:
 def id_places(headers: Sequence[str], options: Settings) -> list[int]:
     """Where the ids are in a table with a row per answer. Other layouts need their cells as text."""
     keys = list(map(key_of, headers))
-    if "responses" in keys or keys_of("correct", options, 3).isdisjoint(keys):
+    needed = keys_of("learner", options), keys_of("correct", options, 3)
+    if "responses" in keys or any(names.isdisjoint(keys) for names in needed):
         return []
     wanted = set().union(*(keys_of(role, options) for role in ID_ROLES))
     return [place for place, key in enumerate(keys) if key in wanted]
