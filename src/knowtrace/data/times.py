@@ -53,7 +53,8 @@ def to_seconds(time: Time, reading: Mapping[str, Any] | None = None) -> float:
     unit, order, relative = ((reading or {}).get(name) for name in ("time_unit", "date_order", RELATIVE))
 
     def parse(unit: TimeUnit | None) -> Parsed:
-        if isinstance(time, Real) and not isinstance(time, bool) and not re.match(COMPACT_DAY, str(time)):
+        is_day = re.match(COMPACT_DAY, str(time).removesuffix(".0"))
+        if isinstance(time, Real) and not isinstance(time, bool) and not is_day:
             return seconds_of_numbers(np.array([float(time)]), unit), None
         return seconds_of(pl.Series([str(time)]), unit, order)
 
@@ -99,9 +100,9 @@ def seconds_of(values: pl.Series, unit: TimeUnit | None = None, order: DateOrder
     if values.dtype == pl.Duration:
         return floats(values.dt.total_microseconds()) / 1e6, None
     if values.dtype.is_numeric():
-        if unit or not values.dtype.is_integer() or not all_compact_days(values):
+        if unit or not all_compact_days(values):
             return blockwise(values, lambda block: seconds_of_numbers(floats(block), unit)), None
-        return seconds_of_dates(values.cast(pl.String), order)
+        return seconds_of_dates(digits(values), order)
     text = values.cast(pl.String)
     for whole_column in (as_integers, as_iso_times):
         with suppress(ValueError, pl.exceptions.InvalidOperationError):
@@ -109,7 +110,7 @@ def seconds_of(values: pl.Series, unit: TimeUnit | None = None, order: DateOrder
     text = text.str.strip_chars()
     numbers = text.str.replace(",", ".", literal=True).cast(pl.Float64, strict=False)
     if numbers.count() > text.len() / 2 or numbers.count() == text.count():
-        return seconds_of_numbers(floats(numbers), unit), None
+        return seconds_of(numbers, unit)
     return seconds_of_dates(text.str.normalize("NFKC"), order)
 
 
@@ -143,7 +144,12 @@ def as_iso_times(text: pl.Series, zoned: bool | None = None) -> pl.Series:
 
 def all_compact_days(numbers: pl.Series) -> bool:
     """Whether all the numbers are dates such as 20240301."""
-    return all(part.cast(pl.String).str.contains(COMPACT_DAY).all() for part in (numbers.head(10), numbers))
+    return all(digits(part).str.contains(COMPACT_DAY).all() for part in (numbers.head(10), numbers))
+
+
+def digits(numbers: pl.Series) -> pl.Series:
+    """One empty cell turns a column of whole numbers into floats."""
+    return numbers.cast(pl.String).str.strip_suffix(".0").replace("NaN", None)
 
 
 def seconds_of_numbers(numbers: Seconds, unit: TimeUnit | None = None) -> Seconds:
