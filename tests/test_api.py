@@ -126,6 +126,18 @@ def test_ctrl_c_keeps_the_best_model_so_far(split):
     assert np.array_equal(p_of(interrupted, split[1]), p_of(kt.fit(split[0], "dkt", epochs=2), split[1]))
 
 
+def test_ctrl_c_keeps_the_first_model_if_no_epoch_has_beaten_it(split):
+    def interrupt(epoch):
+        raise KeyboardInterrupt
+
+    hopeless = {"learning_rate": 0.9, "epoch_decay": 0, "average_epochs": 0}
+    interrupted = kt.fit(split[0], "histkt", progress=True, on_epoch=interrupt, **hopeless)
+    before, after = (epoch["log_loss"] for epoch in interrupted.provenance.training["epochs"])
+    assert before < after
+    finished = kt.fit(split[0], "histkt", epochs=1, **hopeless)
+    assert np.array_equal(p_of(interrupted, split[1]), p_of(finished, split[1]))
+
+
 @pytest.mark.parametrize("model", ["dkt", "histkt"])
 def test_training_goes_on_from_a_model_with_new_questions_and_concepts(model):
     log = kt.simulate(learners=200, events=60, questions=60, concepts=6, seed=4).log

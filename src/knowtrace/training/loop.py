@@ -138,7 +138,7 @@ def train(
                 if on_epoch:
                     on_epoch(epoch)
         except KeyboardInterrupt:
-            if not (progress and standing.best.number and team.size == 1):
+            if not (progress and len(standing.epochs) > 1 and team.size == 1):
                 raise
             bar.say(f"Interrupted: keeping the model of epoch {standing.best.number}.")
     model.load_state_dict(best_weights)
