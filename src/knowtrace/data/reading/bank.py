@@ -18,12 +18,13 @@ from knowtrace.data.reading.codes import Named
 from knowtrace.data.reading.columns import recognise
 from knowtrace.data.reading.concepts import Concepts, concepts_of
 from knowtrace.data.reading.options import Settings, settings_of
-from knowtrace.data.reading.table import Table, counted, listed, quoted
+from knowtrace.data.reading.table import Table, counted, key_of, listed, quoted
 from knowtrace.errors import InputError
 
 NEEDED = "--questions needs a column named 'concepts', or else a Q-matrix of 0 and 1"
 NEARLY_ALL = 0.9
 TICKS = ["x", "X"]
+TOTALS = ("total", "totals", "grandtotal")  # not 'sum' or 'mean', which are also concepts
 
 
 @dataclass(frozen=True)
@@ -180,6 +181,9 @@ def matrix(table: Table, taken: set[str]) -> Concepts:
     """A Q-matrix: one column per concept, with 1 where the question needs it."""
     rows: dict[str, Ints] = {}
     for name in sorted(name for name in table.columns if name not in taken and table.headers.get(name)):
+        if key_of(name) in TOTALS:
+            table.notes.append(f"The column {quoted(name)} is a total, so it is not a concept.")
+            continue
         cells = table.frame[name]
         marks = None if cells.dtype.is_nested() else marks_of(cells)
         if marks is None or not marks.count():

@@ -18,9 +18,22 @@ from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import Table, counted, quoted
 from knowtrace.data.writing import unguard_formulas
 
-NO_VALUE = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", "."]  # never applied to ids
-NO_NAME = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None"]  # kept, with a note
+NO_VALUE = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", ".", "\\n"]  # not for ids
+NO_NAME = [
+    "NA",
+    "N/A",
+    "n/a",
+    "#N/A",
+    "<NA>",
+    "NaN",
+    "nan",
+    "NULL",
+    "null",
+    "None",
+    "\\N",
+]  # kept, with a note
 ROUNDED_ID = r"^[1-9]([.,][0-9]{1,5})?E\+[1-9][0-9]$"  # as Excel saves a number of twelve digits or more
+FLOAT_ID = r"^[0-9]+\.0$"
 RIGHT = ["true", "t", "correct", "right", "yes", "y", "pass", "passed", "wahr", "vrai", "verdadero", "✓", "✔"]
 WRONG = ["false", "f", "incorrect", "wrong", "no", "n", "fail", "failed", "falsch", "faux", "falso", "✗", "✘"]
 INVISIBLE = {"\N{NO-BREAK SPACE}": " ", "\N{ZERO WIDTH SPACE}": "", "\ufeff": "", "\0": ""}
@@ -113,6 +126,13 @@ def clean_names(table: Table, column: Coded, role: str) -> pl.Series:
         table.notes.append(
             f"'{name}' is read as a name in the {role} column. "
             f"If it means none, give --missing {shlex.quote(name)}."
+        )
+    if all(
+        part.str.contains(FLOAT_ID).all() and part.count() for part in (names.drop_nulls().head(5), names)
+    ):
+        table.notes.append(
+            f"Every {role} ends in '.0', as pandas writes whole numbers beside an empty cell. "
+            "Ids are text, so these match only ids that end so too."
         )
     if role in ("learner", "question", "event_id") and (rounded := names.str.contains(ROUNDED_ID)).any():
         example = quoted(names.filter(rounded)[0])

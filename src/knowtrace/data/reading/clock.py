@@ -9,9 +9,9 @@ from numpy.typing import NDArray
 
 from knowtrace.data.log import NONE, Floats, Ints
 from knowtrace.data.reading.arrays import block_learners, learner_blocks
-from knowtrace.data.reading.cells import is_blank, stripped
+from knowtrace.data.reading.cells import is_blank, numbers, stripped
 from knowtrace.data.reading.options import RELATIVE, DateOrder, Settings, TimeUnit
-from knowtrace.data.reading.table import Table, counted, quoted
+from knowtrace.data.reading.table import Table, counted, key_of, quoted
 from knowtrace.data.times import DAY, REAL_DATES, Parsed, Seconds, UnknownDateOrder, on_clock, seconds_of
 
 TIME_OF_DAY = r"^(?:1899-12-3[01] )?([0-9]{1,2}:[0-9]{2}.*)"
@@ -104,6 +104,19 @@ def with_day(table: Table, column: str) -> str:
     # A workbook gives a bare date a time, and a bare time a date.
     days = stripped(table.frame[day]).str.replace(r" 00:00:00(\.0+)?$", "")
     return table.add(f"{day} + {column}", days + " " + stripped(clock).str.extract(TIME_OF_DAY))
+
+
+def check_not_a_duration(table: Table, column: str) -> None:
+    """Beside a date, a `time` in small numbers is more often how long the answer took."""
+    day = table.find("date")
+    if day is None or key_of(column) != "time" or table.frame[column].dtype.is_temporal():
+        return
+    first = numbers(table.frame[column].head(1000)).drop_nulls()
+    if (first < DAY).sum() > len(first) / 2:
+        raise table.error(
+            f"{quoted(column)} holds small numbers, so it or {quoted(day)} could be the time column. "
+            "Choose with --time-column."
+        )
 
 
 def is_below(time: Floats, limit: float) -> bool:

@@ -2,6 +2,7 @@
 
 import polars as pl
 
+from knowtrace.data.reading.cells import NO_VALUE, SCORES, stripped
 from knowtrace.data.reading.options import OFF, ROLES, ReadOptions, flag
 from knowtrace.data.reading.table import Table, key_of, listed, quoted
 
@@ -13,6 +14,7 @@ USUAL_NAMES = {
         "username email email_address learner_email student_email user_email pupil_email participant_email "
         "learner_email_address student_email_address user_email_address learner_name student_name name",
         "student_number student_username pupil_name participant participant_name",
+        "full_name",
     ),
     "question": (
         "question_id question",
@@ -35,6 +37,7 @@ USUAL_NAMES = {
         "time timestamp",
         "datetime ts answered_at submitted_at date_answered event_time answer_time timestamp_ms time_ms",
         "created_at create_at start_time started_at submitted completed_at completed date",
+        "attempted_at attempt_date answer_date answered_on submitted_on submission_time submission_date",
     ),
     "order": ("order", "order_id order_index log_id seq"),
     # Not answer_id or response_id: often the chosen option, which would merge a second try into the first.
@@ -43,12 +46,18 @@ USUAL_NAMES = {
     "fold": ("fold",),
 }
 KNOWN_KEYS = {key_of(name) for tiers in USUAL_NAMES.values() for tier in tiers for name in tier.split()}
+FLAG_OR_TIME = ("submitted", "completed")
+FLAGS = ["0", "1", "0.0", "1.0", *SCORES]
 
 
 def known_keys(options: ReadOptions) -> set[str]:
     """The usual names of columns, and those that the options give."""
     given = [*options.before, *options.after, *(getattr(options, role) for role in ROLES)]
     return KNOWN_KEYS | set(map(key_of, filter(None, given)))
+
+
+def role_keys(role: str) -> set[str]:
+    return {key_of(name) for tier in USUAL_NAMES[role] for name in tier.split()}
 
 
 def is_off(table: Table, column: str | None) -> bool:
@@ -68,14 +77,39 @@ def candidates(table: Table, role: str, taken: set[str] | None = None) -> list[s
     """The columns with the best usual name for a role."""
     free = [column for column in table.columns if column not in (taken or ())]
     keys = {column: key_of(table.headers.get(column, column)) for column in free}
+    free = [column for column in free if keys[column] not in FLAG_OR_TIME or not is_flag(table.frame[column])]
     for tier in USUAL_NAMES[role]:
         if found := [column for name in tier.split() for column in free if keys[column] == key_of(name)]:
             return found
     return []
 
 
+def is_flag(cells: pl.Series) -> bool:
+    if cells.dtype.is_nested() or cells.dtype.is_temporal():
+        return False
+    text = stripped(cells.drop_nulls().head(1000)).str.to_lowercase()
+    return text.is_in(FLAGS).any() and text.is_in(FLAGS + NO_VALUE).all()
+
+
+def full_name(table: Table) -> str | None:
+    """A new column of first name and surname: either alone would merge learners."""
+    first = table.find("First name", "Forename", "Given name", "Name")
+    last = table.find("Surname", "Last name", "Family name")
+    if not first or not last:
+        return None
+    given, family = (pl.lit(stripped(table[name])) for name in (first, last))
+    if key_of(first) == "name" and pl.select(given.str.contains(family, literal=True).all()).item():
+        return first
+    parts = pl.concat_str(given, family, separator=" ", ignore_nulls=True)
+    return table.add(f"{first} + {last}", pl.select(parts).to_series())
+
+
 def recognise(table: Table, role: str, taken: set[str] | None = None) -> str | None:
     found = candidates(table, role, taken)
+    if role == "learner" and not found:
+        return full_name(table)
+    if role == "learner" and list(map(key_of, found)) == ["name"] and not table.has("First name"):
+        return full_name(table) or found[0]
     if len(found) > 1 and not interchangeable(table.frame[found], role):
         raise table.error(f"{listed(found)} could each be the {role} column. Choose with {flag(role)}.")
     return found[0] if found else None

@@ -20,6 +20,8 @@ from knowtrace.errors import InputError
 LIST_MARK = "\x01"
 LIST_ITEM = r"""'[^']*'|"[^"]*"|[0-9]+"""
 PRINTED_LIST = rf"^\[\s*(({LIST_ITEM})[\s,]*)*\]$"  # as pandas writes a list into a CSV file
+ARRAY_ITEM = r'"(?:[^"\\]|\\.)*"|[^{},"]+'
+PRINTED_ARRAY = rf"^\{{(({ARRAY_ITEM}),?)*\}}$"  # as PostgreSQL writes one
 
 
 @dataclass(frozen=True)
@@ -110,6 +112,9 @@ def split(table: Table, cells: Coded, text: pl.Series, options: Settings) -> pl.
     separator = options.concept_separator
     if separator is None and text.str.contains(PRINTED_LIST).all():
         return text.str.extract_all(LIST_ITEM).list.eval(pl.element().str.strip_chars("'\""))
+    if separator is None and text.str.contains(PRINTED_ARRAY).all():
+        item = pl.element().filter(pl.element() != "NULL").str.replace(r'(?s)^"(.*)"$', "${1}")
+        return text.str.extract_all(ARRAY_ITEM).list.eval(item.str.replace_all(r"\\(.)", "${1}"))
     separator = separator or separator_of(table, cells, text, options.remembered.concept_separator)
     return text.str.split(LIST_MARK if separator.lower() == OFF else separator)
 

@@ -7,13 +7,16 @@ from typing import Any
 
 import polars as pl
 
+from knowtrace.data.reading.columns import KNOWN_KEYS, role_keys
 from knowtrace.data.reading.limits import DEPTH, Allowance
-from knowtrace.data.reading.table import Table
+from knowtrace.data.reading.table import Table, key_of
 from knowtrace.errors import InputError
 
 JSON_START = re.compile(rb'\s*(\{\s*["}]|\[\s*[\[\]{])')
 ADVICE = "Every distinct key is a column, so use ids as values and not as keys."
 SPACE = re.compile(r"\s*")
+WRAPPERS = ("statements", "events", "answers", "data", "rows", "results", "records", "items", "responses")
+LEARNER_KEYS, ANSWER_KEYS = role_keys("learner"), role_keys("question") | role_keys("concept") | {"correct"}
 Cell = str | list[str | None] | None
 
 
@@ -48,10 +51,22 @@ def records(text: str) -> Iterator[Any]:
     position = 0
     while (position := SPACE.match(text, position).end()) < len(text):  # type: ignore[union-attr]
         value, position = decoder.raw_decode(text, position)
-        if isinstance(value, dict):
-            wrapped = (value.get(key) for key in ("statements", "events", "answers", "data", "rows"))
-            value = next((rows for rows in wrapped if is_rows(rows)), value) if len(value) < 3 else value
-        yield from value if isinstance(value, list) else [value]
+        for record in value if isinstance(value, list) else [value]:
+            yield from unwrapped(record, alone=record is value)
+
+
+def unwrapped(record: Any, alone: bool) -> list[Any]:
+    """The answers within a page from an API, or within one learner's record; else the record itself."""
+    if not isinstance(record, dict) or not (key := next((k for k in WRAPPERS if is_rows(record.get(k))), "")):
+        return [record]
+    rows, outer = record[key], set(map(key_of, record))
+    inner = set(map(key_of, rows[0] if rows else ()))
+    # Nothing else is handed down: a page's own `success` or `timestamp` says nothing of its answers.
+    learner = {name: cell for name, cell in record.items() if key_of(name) in LEARNER_KEYS}
+    holds_answers = len(inner & KNOWN_KEYS) > 1 or "verb" in inner or bool(learner and not rows)
+    if (holds_answers and not outer & ANSWER_KEYS) or (alone and len(record) < 3):
+        return rows if inner & LEARNER_KEYS else [learner | row for row in rows]
+    return [record]
 
 
 def is_rows(value: Any) -> bool:
@@ -65,7 +80,8 @@ def flattened(value: Any, key: str, depth: int) -> Iterator[tuple[str, Cell]]:
         raise RecursionError
     elif isinstance(value, dict):
         for inner, item in value.items():
-            yield from flattened(item, f"{key}.{inner}" if key else inner, depth + 1)
+            is_type = len(value) == 1 and inner.startswith("$")  # MongoDB's {"$oid": ...} and {"$date": ...}
+            yield from flattened(item, (key if is_type else f"{key}.{inner}") if key else inner, depth + 1)
     else:
         # A list of objects becomes a list for each of their keys.
         lists: dict[str, list[str | None]] = {} if value else {key: []}

@@ -1,6 +1,7 @@
 """`read_log`: sources become tables, tables become one plain table, and that becomes a Log."""
 
 import os
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -17,7 +18,7 @@ from knowtrace.data.log import Log
 from knowtrace.data.mapped import check_destination, is_mapped, read_mapped, write_mapped
 from knowtrace.data.reading.assembly import assemble, extra_column
 from knowtrace.data.reading.bank import Bank
-from knowtrace.data.reading.clock import with_day
+from knowtrace.data.reading.clock import check_not_a_duration, with_day
 from knowtrace.data.reading.columns import assign_roles, is_off, named_column
 from knowtrace.data.reading.concepts import unlisted
 from knowtrace.data.reading.converted import LACKS_EXTRAS, read_converted
@@ -127,6 +128,8 @@ def plain(table: Table, given: Settings, bank: Bank | None, require_answers: boo
     options = unfold_export(table, given.over(fitting), bank)
     roles = assign_roles(table, options, require_answers)
     if "time" in roles:
+        if not options.time:
+            check_not_a_duration(table, roles["time"])
         roles["time"] = with_day(table, roles["time"])
     sources = dict(roles)
     for option in ("before", "after"):
@@ -144,7 +147,9 @@ def plain(table: Table, given: Settings, bank: Bank | None, require_answers: boo
             raise table.error(
                 f"the column {quoted(values.name)} must hold text or numbers, not {values.dtype}."
             )
-    unused = [name for name in table.columns if table.headers.get(name) and name not in sources.values()]
+    made = [name for name in sources.values() if name not in table.headers]  # such as 'date + time'
+    used = {*sources.values(), *(part for name in made for part in re.split(" [+/] ", name))}
+    unused = [name for name in table.columns if table.headers.get(name) and name not in used]
     if unused:
         table.notes.append(f"Columns not used: {listed(unused)}.")
     always = dict.fromkeys(("question", "concept", "correct"), table.nothing())

@@ -20,7 +20,10 @@ from knowtrace.data.reading.stacking import filtered
 from knowtrace.errors import InputError
 
 ROW, FILE = "__row__", "__file__"
-TOTALS_ROW = r"(?i)^\s*((overall|group|class|grand) )?(average|mean|median|totals?|sum)\W*$"
+TOTALS_ROW = (
+    r"(?i)^\s*(((overall|group|class|grand)\s+)?(average|mean|median|totals?|sum)"
+    r"|(total|average|number|percent(age)?|[%#])\s*(correct|score))\W*$"
+)
 
 
 @lru_cache(maxsize=4096)

@@ -5,7 +5,7 @@ answer, and returns the options that read it. The user's options win over those.
 """
 
 from knowtrace.data.reading.bank import Bank
-from knowtrace.data.reading.exports import datashop, gradebooks, maxima, publishers, sequences, xapi
+from knowtrace.data.reading.exports import datashop, forms, gradebooks, maxima, publishers, sequences, xapi
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import Table
 
@@ -24,6 +24,8 @@ RECOGNISERS = {
     "Eedi's answers": publishers.eedi,
     "a Moodle grades report": gradebooks.moodle,
     "a Canvas student analysis": gradebooks.canvas,
+    "a Google Forms quiz": forms.google,
+    "a Microsoft Forms quiz": forms.microsoft,
     "a gradebook with one column per question": gradebooks.any_gradebook,
     "scores out of a maximum": maxima.recognise,
 }

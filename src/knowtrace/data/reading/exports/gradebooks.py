@@ -15,11 +15,16 @@ from knowtrace.data.reading.table import ROW, Table, key_of, listed, quoted
 QUESTION, MARK, ATTEMPT = "(column headers)", "(cells)", "(each row)"
 MOODLE_QUESTION = re.compile(r"([^\W\d_]+)(\.?) ?(\d+) ?/ ?(\d+(?:[.,]\d+)?)")  # Q. 1 /1.00
 CANVAS_QUESTION = re.compile(r"(\d+):")
-UNGRADED = ["requires grading", "not yet graded"]
-MAXIMUM_ROW = r"(?i)^(points possible|max(imum)?( (points|marks?|score))?|out of)\W*$"
+UNGRADED = ["requires grading", "not yet graded", "abs", "absent", "ex", "excused", "exempt"]
+MAXIMUM_ROW = r"(?i)^(points\s+possible|max(imum)?(\s+(points|marks?|score))?|out\s+of)\W*$"
+KEY_ROW = r"(?i)^((answer\s+)?key|correct\s+answers?)\W*$"
+QUESTION_SCORE = re.compile(r"(?i)(q|question|item|problem|task)[\W_]*\d+[a-z]?[\W_]*(score|points|marks?)")
+YES_OR_NO = ["y", "n", "yes", "no"]
+PERSONAL_NAMES = ("name", "fullname", "student", "studentname", "learnername", "pupil", "pupilname")
 NOT_A_QUESTION = re.compile(
     r"(?i)(\b|_)(total|sum|average|mean|percent(age)?|id)(\b|_)|^unnamed|(score|grade|points|marks)$"
     r"|^(%|index|attempt|age|year|class|group|section|gender|sex|rank|passed)$"
+    r"|^(#|no\.?|nr\.?|number|row|period)$"
 )
 
 
@@ -30,8 +35,7 @@ def moodle(table: Table, options: Settings) -> Defaults | None:
     if not found or not (learner or surname or options.learner):
         return None
     table.skip_totals(surname or table.columns[0])
-    if not learner and surname and table.has("First name"):
-        learner = table.add(f"First name + {surname}", stripped(table["First name"]) + " " + table[surname])
+    learner = learner or columns.full_name(table)
     started, completed = (table.find(*names) for names in (("Started on", "Started"), ("Completed",)))
     if started and completed:
         table.add(completed, table[started].zip_with(is_blank(table[completed]), table[completed]))
@@ -70,19 +74,60 @@ def any_gradebook(table: Table, options: Settings) -> Defaults | None:
     if (named or usual or table.find("correct", "is_correct")) and not options.question_columns:
         return None
     learner = table.find(options.learner) if options.learner else columns.recognise(table, "learner")
-    learner = learner or (None if options.learner else table.find("id"))
+    learner = learner or (None if options.learner else table.find("id") or unheaded_names(table))
     if not learner:
         return None
     questions = named_questions(table, options) or likely_questions(table, options, learner)
     if not questions:
         return None
+    if not options.question_columns:
+        check_marked(table, learner)
     table.skip_totals(learner)
     is_maximum = stripped(table[learner]).str.contains(MAXIMUM_ROW).fill_null(False)
     maxima = table.frame.filter(is_maximum)
     table.skip(is_maximum, "of maximum marks")
+    if not options.learner:
+        check_namesakes(table, learner)
     marks = {name: shares(table, name, maxima[name][0] if len(maxima) else 1) for name in questions}
     table.notes.append(f"The questions, from left to right, are {listed(questions)} (--question-columns).")
     return unpivot(table, marks, questions) | {"learner": learner, "pass_mark": 1 if len(maxima) else None}
+
+
+def unheaded_names(table: Table) -> str | None:
+    """The first column, if it has no header and holds names rather than row numbers."""
+    first = next(iter(table.columns), None)
+    if first is None or table.headers.get(first) or table.frame[first].dtype != pl.String:
+        return None
+    return first if table.frame[first].count() and not numbers(table.frame[first]).count() else None
+
+
+def check_marked(table: Table, learner: str) -> None:
+    """What learners chose can look like marks: True, No or 1."""
+    score = table.find("Score")
+    if (
+        stripped(table[learner]).str.contains(KEY_ROW).any()
+        or table.has("Response 1", "Time taken")  # Moodle's responses report
+        or table.has("Response 1", "Duration")
+        or (score and table.has("Timestamp") and stripped(table[score]).str.contains(" / ").any())  # Google
+    ):
+        raise table.error(
+            "it seems to hold what each learner answered, and not the marks. Export the marks for each "
+            "question, or name the columns that hold them with --question-columns."
+        )
+
+
+def check_namesakes(table: Table, learner: str) -> None:
+    names = stripped(table[learner])
+    repeated = names.is_duplicated() & names.is_not_null()
+    if not repeated.any() or not (key_of(learner) in PERSONAL_NAMES or " + " in learner):
+        return
+    name, ids = quoted(names.filter(repeated)[0]), table.find("id")
+    if ids and not columns.interchangeable(table.frame.filter(repeated)[[ids, learner]], "learner"):
+        raise table.error(
+            f"{name} has several rows, so {listed([ids, learner])} could each be the learner column. "
+            "Choose with --learner-column."
+        )
+    table.notes.append(f"Rows with the same name, such as {name}, are read as one learner's attempts.")
 
 
 def named_questions(table: Table, options: Settings) -> list[str]:
@@ -105,13 +150,19 @@ def likely_questions(table: Table, options: Settings, learner: str) -> list[str]
     """The columns of marks. There are none if learners have many rows, as in an ordinary log."""
     if table[learner].n_unique() <= table[learner].count() / 2:
         return []
+    if len(scored := list(filter(QUESTION_SCORE.fullmatch, table.columns))) > 1:
+        return scored
     other_uses = columns.known_keys(options) | {key_of(learner)}
-    found = []
+    found, marked = [], []
     for name, header in table.headers.items():
         if header and key_of(name) not in other_uses and not NOT_A_QUESTION.search(name):
             filled = table.frame[name].filter(~is_blank(table.frame[name]))
             if scores(filled).count() > len(filled) / 2:
                 found.append(name)
+                if not stripped(filled).str.to_lowercase().is_in(YES_OR_NO).all():
+                    marked.append(name)
+    if len(marked) > 1:  # beside marks, yes and no say something about the learner
+        return marked
     return found if len(found) > 1 else []
 
 

@@ -38,10 +38,19 @@ def recognise(table: Table, options: Settings) -> Defaults | None:
             raise table.error(problem, partial.arg_true()[0])
         result = first("result.success").fill_null((share >= 1).fill_null(raw >= mark).cast(pl.String))
     return {
-        "learner": table.add("actor", first(*ACTOR_IDS)),
+        "learner": table.add("actor", told_apart(table, first(*ACTOR_IDS), first("actor.account.homePage"))),
         "question": "object.id",
         "correct": table.add("result", result.fill_null(raw.cast(pl.String))),
         "pass_mark": 1,
         "time": table.add("timestamp", first("timestamp", "stored")),
         "event_id": table.find("id") or OFF,
     }
+
+
+def told_apart(table: Table, actors: pl.Series, sites: pl.Series) -> pl.Series:
+    """An account's name is unique only on its own site."""
+    frame = pl.DataFrame({"actor": actors, "site": sites.str.strip_suffix("/")})
+    shared = frame.select(pl.col("site").drop_nulls().n_unique().over("actor") > 1).to_series()
+    if shared.any():
+        table.notes.append("An account name that several sites use is named after its homePage too.")
+    return (frame["site"] + " " + actors).zip_with(shared, actors).fill_null(actors)
