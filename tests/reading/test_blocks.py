@@ -184,10 +184,11 @@ def test_a_cell_is_as_empty_in_quotes_as_without(read, shrink, is_large):
     assert "Skipped 1 row with no cells filled (first: row 303)." in log.notes
 
 
-def test_a_large_bank_with_a_score_keeps_its_ids_and_its_wording(save, shrink):
+@pytest.mark.parametrize("other", ["skill", "name"])
+def test_a_large_bank_with_a_score_keeps_its_ids_and_its_wording(save, shrink, other):
     shrink()
     rows = [f"{row}\tWhat is {row} + 1?\tsums\t1" for row in range(300)]
-    bank = read_bank(save("\n".join(["id\tquestion\tskill\tscore", *rows]), "bank.tsv"))
+    bank = read_bank(save("\n".join([f"id\tquestion\t{other}\tscore", *rows]), "bank.tsv"))
     assert bank.questions.select("question", "text").row(0) == ("0", "What is 0 + 1?")
 
 

@@ -31,6 +31,14 @@ MIDNIGHT = datetime(2024, 3, 14, tzinfo=UTC).timestamp()
         ("Thu, 14 Mar 2024 15:09:00 GMT", MOMENT),
         ("14-Mar-24", MIDNIGHT),
         ("20240314", MIDNIGHT),
+        (202403141509, MOMENT),
+        ("20240314150907", MOMENT + 7),
+        ("2024/03/14 4:09:00 PM GMT+1", MOMENT),
+        ("2024/03/14 8:39:00 PM GMT+5:30", MOMENT),
+        ("2024-03-14 20:39 +530", MOMENT),
+        ("2024-03-15 02:09+11", MOMENT),
+        ("2024-03-14T16:09:00+01:00[Europe/Paris]", MOMENT),
+        ("Thu Mar 14 2024 16:09:00 GMT+0100 (Central European Standard Time)", MOMENT),
     ],
 )
 def test_one_time_reads_like_a_column(read, time, seconds):
@@ -48,6 +56,7 @@ def test_one_time_reads_like_a_column(read, time, seconds):
         "2024-02-30",
         "2024-03-14 25:00",
         "2024-03-14 10:00 EST",
+        "2024-03-14T10:00[Europe/Paris]",
         np.nan,
         np.inf,
         10**400,
@@ -61,3 +70,10 @@ def test_what_is_not_a_time_is_refused(time):
 
 def test_spreadsheet_serial_dates(read):
     assert read("learner,question,correct,time\na,q,1,45365.63125\n", time_unit="days").time[0] == MOMENT
+
+
+def test_a_skipped_row_settles_nothing_about_the_clock(read):
+    rows = ["a,q,1,20240314", "a,r,0,20240315", ",s,1,7"]
+    log = read("\n".join(["learner,question,correct,time", *rows]))
+    assert log.time[0] == MIDNIGHT
+    assert not log.reading

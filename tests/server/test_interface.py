@@ -18,6 +18,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import knowtrace as kt
 from knowtrace.data.reading.exports.xapi import ANSWERED, VOIDED
 from knowtrace.server.store import Store
+from knowtrace.server.xapi import Result
 
 GOOD = {"question": "q1", "correct": True}
 EVENTS = "/v1/learners/ada/events"
@@ -170,6 +171,20 @@ def statement(number, learner="ada"):
 def voiding(number):
     target = {"objectType": "StatementRef", "id": f"s{number}"}
     return {"id": f"v{number}", "actor": {"mbox": "mailto:t@x"}, "verb": {"id": VOIDED}, "object": target}
+
+
+@pytest.mark.parametrize("mark", [None, 0.5, 3])
+def test_a_score_is_judged_alike_in_a_file_and_live(tmp_path, mark):
+    bounds = [{}, {"max": 5}, {"min": 1, "max": 5}, {"max": 0}, {"min": 5, "max": 5}]
+    scores = [{"raw": raw} | each for raw in (0, 1, 3, 5) for each in bounds]
+    for score in [*scores, {"scaled": 0}, {"scaled": 0.5}, {"scaled": 1, "raw": 0, "max": 0}]:
+        (tmp_path / "one.json").write_text(json.dumps(statement(0) | {"result": {"score": score}}))
+        try:
+            from_file = kt.read_log(tmp_path / "one.json", pass_mark=mark).to_frame()["correct"].item()
+        except kt.InputError:
+            from_file = None
+        assert Result(score=score).correct(mark) == from_file, score
+    assert Result(score={"raw": 0, "max": 0}).correct(mark) is None
 
 
 def test_a_pass_mark_in_points_fails_no_full_score_and_outlasts_retraining(open_client, frame, command):

@@ -104,6 +104,6 @@ def print_summary(run: dict[str, Any]) -> None:
         print_scores(scores)
     else:
         print(
-            f"AUC on the validation learners: {cell(run['validation']['auc'])}. "
+            f"AUC on the validation learners, after their first answers: {cell(run['validation']['auc'])}.\n"
             "For an unbiased figure, hold out learners with --test 0.2."
         )

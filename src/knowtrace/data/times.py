@@ -28,10 +28,14 @@ PER_SECOND = {"s": 1.0, "ms": 1e3, "us": 1e6, "ns": 1e9}
 DAY_AND_CLOCK = (
     r"(?i)^(?<day>.+?)(?:(?:T|[\s,]+(?:at\s+)?)(?<hour>[0-9]{1,2}):(?<minute>[0-5][0-9])"
     r"(?::(?<second>[0-5][0-9])(?:[.,](?<fraction>[0-9]+))?)?\s*(?:(?<half>[ap])\.?m\.?)?\s*(?:Z|UTC|GMT)?"
-    r"(?:(?<sign>[+-])(?<hours_ahead>[0-9]{2}):?(?<minutes_ahead>[0-5][0-9])?)?)?$"
+    r"(?:(?<sign>[+-])(?<hours_ahead>[01]?[0-9]):?(?<minutes_ahead>[0-5][0-9])?"
+    r"(?:\[[\w/+-]+\]| \([^()]+\))?)?)?$"  # Java and JavaScript name the zone after its offset
 )
 NUMERIC_DAY = r"^([0-9]{1,2})([./-]) ?([0-9]{1,2})[./-] ?(?:[0-9]{4}|[0-9]{2})$"
-COMPACT_DAY = r"^(19|20)[0-9]{2}(0[1-9]|1[0-2])(0[1-9]|[12][0-9]|3[01])$"
+COMPACT_DATE = (  # 20240301, 202403011430 or 20240301143005
+    r"^((?:19|20)[0-9]{2}(?:0[1-9]|1[0-2])(?:0[1-9]|[12][0-9]|3[01]))"
+    r"(?:([01][0-9]|2[0-3])([0-5][0-9])([0-5][0-9])?)?$"
+)
 WEEKDAY_OR_ORDINAL = re.compile(r"(?i)^(mon|tue|wed|thu|fri|sat|sun)[a-z]*|(?<=\d)(st|nd|rd|th)\b")
 DAY_LAYOUTS = ("%Y %m %d", "%d %B %Y", "%d %b %Y", "%B %d %Y", "%b %d %Y", "%d %b %y", "%Y%m%d")
 ORDERED_LAYOUTS = {"dmy": ("%d %m %Y", "%d %m %y"), "mdy": ("%m %d %Y", "%m %d %y")}
@@ -53,8 +57,8 @@ def to_seconds(time: Time, reading: Mapping[str, Any] | None = None) -> float:
     unit, order, relative = ((reading or {}).get(name) for name in ("time_unit", "date_order", RELATIVE))
 
     def parse(unit: TimeUnit | None) -> Parsed:
-        is_day = re.match(COMPACT_DAY, str(time).removesuffix(".0"))
-        if isinstance(time, Real) and not isinstance(time, bool) and not is_day:
+        is_date = re.match(COMPACT_DATE, str(time).removesuffix(".0"))
+        if isinstance(time, Real) and not isinstance(time, bool) and not is_date:
             return seconds_of_numbers(np.array([float(time)]), unit), None
         return seconds_of(pl.Series([str(time)]), unit, order)
 
@@ -100,9 +104,11 @@ def seconds_of(values: pl.Series, unit: TimeUnit | None = None, order: DateOrder
     if values.dtype == pl.Duration:
         return floats(values.dt.total_microseconds()) / 1e6, None
     if values.dtype.is_numeric():
-        if unit or not all_compact_days(values):
+        if unit or not all_compact_dates(values):
             return blockwise(values, lambda block: seconds_of_numbers(floats(block), unit)), None
-        return seconds_of_dates(digits(values), order)
+        day, *clock = digits(values).str.extract_groups(COMPACT_DATE).struct.unnest()
+        hour, minute, second = (part.fill_null("00") for part in clock)
+        return seconds_of_dates(day + " " + hour + ":" + minute + ":" + second, order)
     text = values.cast(pl.String)
     for whole_column in (as_integers, as_iso_times):
         with suppress(ValueError, pl.exceptions.InvalidOperationError):
@@ -142,9 +148,9 @@ def as_iso_times(text: pl.Series, zoned: bool | None = None) -> pl.Series:
     return pl.Series(text.to_arrow().cast(pa.timestamp("us", "UTC" if zoned else None)))
 
 
-def all_compact_days(numbers: pl.Series) -> bool:
+def all_compact_dates(numbers: pl.Series) -> bool:
     """Whether all the numbers are dates such as 20240301."""
-    return all(digits(part).str.contains(COMPACT_DAY).all() for part in (numbers.head(10), numbers))
+    return all(digits(part).str.contains(COMPACT_DATE).all() for part in (numbers.head(10), numbers))
 
 
 def digits(numbers: pl.Series) -> pl.Series:
@@ -206,7 +212,7 @@ def date_order_of(days: pl.Series) -> DateOrder | None:
 def midnight_of(day: str, order: DateOrder) -> int | None:
     words = " ".join(re.findall(r"[^\W_年月日]+", WEEKDAY_OR_ORDINAL.sub("", day)))
     for layout in ORDERED_LAYOUTS[order] if re.match(NUMERIC_DAY, day) else DAY_LAYOUTS:
-        if layout != "%Y%m%d" or re.match(COMPACT_DAY, day):
+        if layout != "%Y%m%d" or re.match(COMPACT_DATE, day):
             with suppress(ValueError):
                 return int(datetime.strptime(words, layout).replace(tzinfo=UTC).timestamp())
     return None

@@ -56,8 +56,8 @@ class Result(Part):
         score, lowest = self.score, self.score.min or 0
         share = score.scaled
         if share is None and score.raw is not None:
-            if score.max is not None and score.max != lowest:
-                share = (score.raw - lowest) / (score.max - lowest)
+            if score.max is not None:  # 0 out of 0 says nothing
+                share = (score.raw - lowest) / (score.max - lowest) if score.max > lowest else None
             elif pass_mark is not None:
                 return score.raw >= pass_mark
             elif not score.raw:

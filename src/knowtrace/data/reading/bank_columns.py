@@ -63,9 +63,10 @@ def read_questions(source: Any, options: Settings) -> Table:
 def question_is_text(table: Table) -> str | None:
     """The id column, where the column named `question` holds the wording."""
     wording, ids = table.find("question"), table.find("question_id", "id")
-    if not wording or table[wording].dtype != pl.String:
+    if not wording or table[wording].dtype.base_type() not in (pl.String, pl.Categorical):
         return None
-    return ids if table[wording].str.contains(SENTENCE).sum() > table[wording].count() / 2 else None
+    text = stripped(table[wording])
+    return ids if text.str.contains(SENTENCE).sum() > text.count() / 2 else None
 
 
 def content_columns(table: Table, id_column: str) -> dict[str, list[str]]:

@@ -19,19 +19,7 @@ from knowtrace.data.reading.table import Table, counted, quoted
 from knowtrace.data.writing import unguard_formulas
 
 NO_VALUE = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", ".", "\\n"]  # not for ids
-NO_NAME = [
-    "NA",
-    "N/A",
-    "n/a",
-    "#N/A",
-    "<NA>",
-    "NaN",
-    "nan",
-    "NULL",
-    "null",
-    "None",
-    "\\N",
-]  # kept, with a note
+NO_NAME = ["NA", "N/A", "n/a", "#N/A", "<NA>", "NaN", "nan", "NULL", "null", "None", "\\N"]  # kept, and noted
 ROUNDED_ID = r"^[1-9]([.,][0-9]{1,5})?E\+[1-9][0-9]$"  # as Excel saves a number of twelve digits or more
 FLOAT_ID = r"^[0-9]+\.0$"
 RIGHT = ["true", "t", "correct", "right", "yes", "y", "pass", "passed", "wahr", "vrai", "verdadero", "✓", "✔"]

@@ -31,11 +31,11 @@ class Unusable(NamedTuple):
 
 
 def coded_rows(table: Table, options: Settings, bank: Bank | None) -> CodedRows:
-    earlier_notes = list(table.notes)
+    earlier_notes, settled = list(table.notes), dict(table.settled)
     while not table.frame.is_empty():
         if isinstance(result := attempt(table, options, bank), CodedRows):
             return result
-        table.notes = list(earlier_notes)
+        table.notes, table.settled = list(earlier_notes), dict(settled)
         table.skip(*result)
     raise table.error(" ".join(["the log is empty: it has no rows of answers.", *table.skips()]))
 

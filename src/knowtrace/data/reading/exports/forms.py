@@ -12,7 +12,7 @@ from knowtrace.data.reading.table import Table
 GOOGLE_POINTS = re.compile(r"(?s)(.+) \[Score\]( \(column \d+\))?")
 MICROSOFT_POINTS = re.compile(r"(?s)Points - (.+)")
 OUT_OF = r"^(.*?)\s*/\s*(.*)$"  # 1.00 / 2, or -- / 2 before it is marked
-ZONE = r" (GMT[+-][0-9:]+|[A-Z]{3,5})$"
+ZONE = r" [A-Z]{3,5}$"  # such as CST, which stands for several
 
 
 def google(table: Table, options: Settings) -> Defaults | None:

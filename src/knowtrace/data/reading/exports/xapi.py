@@ -25,6 +25,7 @@ def recognise(table: Table, options: Settings) -> Defaults | None:
     scaled, raw, low, high = (
         numbers(first(f"result.score.{part}")) for part in ("scaled", "raw", "min", "max")
     )
+    raw = raw.set((high <= low.fill_null(0)).fill_null(False), None)  # 0 out of 0 says nothing
     share = scaled.fill_null((raw - low.fill_null(0)) / (high - low.fill_null(0)))
     result = first("result.success").fill_null(share.cast(pl.String))
     # A raw score above zero cannot be judged without its maximum.
