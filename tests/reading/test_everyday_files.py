@@ -5,6 +5,7 @@ import json
 import pytest
 
 from knowtrace.data.reading import read_log
+from knowtrace.data.reading.bank import read_bank
 from knowtrace.errors import InputError
 
 
@@ -160,3 +161,8 @@ def test_ids_that_pandas_wrote_as_floats_get_a_note(read):
     text = "user,item,skill,correct\n1,2,7.0,1\n1,3,,0\n"
     assert [note[:27] for note in read(text).notes if "pandas" in note] == ["Every concept ends in '.0',"]
     assert not any("pandas" in note for note in read(text + "1,4,7.1,1\n").notes)
+
+
+def test_a_markdown_fence_is_no_question(save):
+    bank = read_bank(save("```csv\nquestion,concepts\nq1,a\nq2,b\n```\n", "bank.csv"))
+    assert bank.questions["question"].to_list() == ["q1", "q2"]

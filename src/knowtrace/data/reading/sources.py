@@ -107,6 +107,8 @@ def read_source(source: Any, options: Settings) -> Table:
         for name in cs.expand_selector(table.frame, cs.categorical()):
             table.add(name, without(table.frame[name], missing))
     table.skip(empty_rows(table.frame.drop(ROW)), "with no cells filled")
+    if [cell for row in table.frame.tail(1).drop(ROW).rows() for cell in row if cell] == ["```"]:
+        table.skip(table.frame[ROW] == table.frame[ROW][-1], "closing a Markdown block")
     kinds = table.frame.drop(ROW).schema
     # Beside a column of numbers, a large file's numbered ids cannot hold a header.
     textual = TEXT_TYPES if set(map(type, kinds.values())) <= TEXT_TYPES else {pl.String}
