@@ -2,7 +2,7 @@
 
 python benchmarks/large_log.py [--events 100000000] [--model NAME] [--work DIR] [--convert-only]
 
-100 million events take 3.5 GB of disk as CSV, and 1.7 GB converted.
+100 million events take 3.1 GB of disk as CSV, and 1.7 GB converted.
 """
 
 import argparse
