@@ -9,7 +9,8 @@ import polars as pl
 from pydantic import BaseModel
 
 from knowtrace.data.log import Ints
-from knowtrace.data.reading.cells import TRUTHS, as_text
+from knowtrace.data.reading.cells import TRUTHS
+from knowtrace.data.reading.text import as_text
 from knowtrace.errors import InputError
 
 BANDS = 16

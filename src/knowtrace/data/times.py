@@ -12,6 +12,7 @@ import polars as pl
 from numpy.typing import NDArray
 
 from knowtrace.data.reading.options import RELATIVE, DateOrder, TimeUnit
+from knowtrace.data.reading.text import as_text
 from knowtrace.errors import InputError
 
 Time = datetime | date | str | float
@@ -106,7 +107,7 @@ def seconds_of(values: pl.Series, unit: TimeUnit | None = None, order: DateOrder
     if values.dtype.is_numeric():
         if unit or not all_compact_dates(values):
             return blockwise(values, lambda block: seconds_of_numbers(floats(block), unit)), None
-        day, *clock = digits(values).str.extract_groups(COMPACT_DATE).struct.unnest()
+        day, *clock = as_text(values).str.extract_groups(COMPACT_DATE).struct.unnest()
         hour, minute, second = (part.fill_null("00") for part in clock)
         return seconds_of_dates(day + " " + hour + ":" + minute + ":" + second, order)
     text = values.cast(pl.String)
@@ -150,12 +151,7 @@ def as_iso_times(text: pl.Series, zoned: bool | None = None) -> pl.Series:
 
 def all_compact_dates(numbers: pl.Series) -> bool:
     """Whether all the numbers are dates such as 20240301."""
-    return all(digits(part).str.contains(COMPACT_DATE).all() for part in (numbers.head(10), numbers))
-
-
-def digits(numbers: pl.Series) -> pl.Series:
-    """One empty cell turns a column of whole numbers into floats."""
-    return numbers.cast(pl.String).str.strip_suffix(".0").replace("NaN", None)
+    return all(as_text(part).str.contains(COMPACT_DATE).all() for part in (numbers.head(10), numbers))
 
 
 def seconds_of_numbers(numbers: Seconds, unit: TimeUnit | None = None) -> Seconds:

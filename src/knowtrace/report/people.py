@@ -10,8 +10,9 @@ import polars as pl
 from knowtrace.api.tracer import Source
 from knowtrace.data.log import Ints, Log
 from knowtrace.data.reading import read_log
-from knowtrace.data.reading.cells import as_id, as_text
+from knowtrace.data.reading.cells import as_id
 from knowtrace.data.reading.table import key_of
+from knowtrace.data.reading.text import as_text
 from knowtrace.errors import InputError
 from knowtrace.report.answers import Answers
 

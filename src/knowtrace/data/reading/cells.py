@@ -16,6 +16,7 @@ from knowtrace.data.reading.codes import Coded, Named
 from knowtrace.data.reading.limits import FIELD_LENGTH
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.table import Table, counted, quoted
+from knowtrace.data.reading.text import as_text
 from knowtrace.data.writing import unguard_formulas
 
 NO_VALUE = ["", "na", "n/a", "#n/a", "<na>", "nan", "nat", "null", "none", "-", ".", "\\n"]  # not for ids
@@ -32,15 +33,6 @@ GROUPED = r"^[+-]?[1-9][0-9]{0,2}(,[0-9]{3})+(\.[0-9]*)?$"
 DECIMAL_COMMA = r"^[+-]?([0-9]+(\.[0-9]{3})*,|[1-9][0-9]{0,2}(\.[0-9]{3})+$)"  # 1,5 and 1.234,5 and 1.234
 TRUTHS = {"true": 1.0, "false": 0.0}
 SCORES = dict.fromkeys(RIGHT, 1.0) | dict.fromkeys(WRONG, 0.0)
-
-
-def as_text(values: pl.Series) -> pl.Series:
-    """Whole floats lose their point: pandas turns a column of ids into floats if one is missing."""
-    if values.dtype == pl.Duration:
-        values = values.dt.total_seconds(fractional=True)
-    if not values.dtype.is_float():
-        return values.cast(pl.String)
-    return values.fill_nan(None).cast(pl.String).str.strip_suffix(".0")
 
 
 def stripped(values: pl.Series) -> pl.Series:

@@ -56,8 +56,8 @@ def known_keys(options: ReadOptions) -> set[str]:
     return KNOWN_KEYS | set(map(key_of, filter(None, given)))
 
 
-def role_keys(role: str) -> set[str]:
-    return {key_of(name) for tier in USUAL_NAMES[role] for name in tier.split()}
+def role_keys(role: str, tiers: int | None = None) -> set[str]:
+    return {key_of(name) for tier in USUAL_NAMES[role][:tiers] for name in tier.split()}
 
 
 def is_off(table: Table, column: str | None) -> bool:
@@ -77,7 +77,8 @@ def candidates(table: Table, role: str, taken: set[str] | None = None) -> list[s
     """The columns with the best usual name for a role."""
     free = [column for column in table.columns if column not in (taken or ())]
     keys = {column: key_of(table.headers.get(column, column)) for column in free}
-    free = [column for column in free if keys[column] not in FLAG_OR_TIME or not is_flag(table.frame[column])]
+    if role == "time":
+        free = [name for name in free if keys[name] not in FLAG_OR_TIME or not is_flag(table.frame[name])]
     for tier in USUAL_NAMES[role]:
         if found := [column for name in tier.split() for column in free if keys[column] == key_of(name)]:
             return found

@@ -8,9 +8,9 @@ import polars as pl
 
 from knowtrace.data.log import Log
 from knowtrace.data.mapped import read_mapped
-from knowtrace.data.reading.cells import as_text
 from knowtrace.data.reading.options import OFF, ROLES, Settings, flag
 from knowtrace.data.reading.table import key_of, listed, quoted
+from knowtrace.data.reading.text import as_text
 from knowtrace.errors import InputError
 
 EXTRAS = ("before", "after")

@@ -124,8 +124,8 @@ def parse_blocks(
         return pl.DataFrame(columns)
 
     def numbered(block: pl.DataFrame) -> pl.DataFrame:
-        numbers = {column: number.numbers(block[column]) for column, number in numberings.items()}
-        return pl.DataFrame(block.to_dict() | numbers)
+        ids = {column: number.numbers(block[column]) for column, number in numberings.items()}
+        return pl.DataFrame(block.to_dict() | ids)
 
     frame = joined_blocks(map(numbered, streamed(typed, blocks)), expected)
     return frame.with_columns(pl.col(column).cat.to(number.kind) for column, number in numberings.items())

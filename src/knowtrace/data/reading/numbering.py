@@ -9,11 +9,12 @@ from numpy.typing import NDArray
 
 from knowtrace.data.log import Ints
 from knowtrace.data.reading.arrays import blocks_of
-from knowtrace.data.reading.cells import as_text, fresh_categories, runs_of
-from knowtrace.data.reading.columns import USUAL_NAMES
+from knowtrace.data.reading.cells import fresh_categories, runs_of
+from knowtrace.data.reading.columns import role_keys
 from knowtrace.data.reading.options import Settings
 from knowtrace.data.reading.stacking import stacked
 from knowtrace.data.reading.table import key_of
+from knowtrace.data.reading.text import as_text
 
 ID_ROLES = ("learner", "question", "concept")
 SLOTS = 2**22
@@ -81,7 +82,7 @@ def narrow(cells: pl.Series, kind: type[pl.DataType]) -> pl.Series:
 def keys_of(role: str, options: Settings, tiers: int | None = None) -> set[str]:
     """The keys of the columns that may fill a role."""
     given = filter(None, (getattr(options, role), getattr(options.remembered, role)))
-    return set(map(key_of, (*" ".join(USUAL_NAMES[role][:tiers]).split(), *given)))
+    return role_keys(role, tiers) | set(map(key_of, given))
 
 
 def id_places(headers: Sequence[str], options: Settings) -> list[int]:
